@@ -1,0 +1,1 @@
+"""Load and run Hugging Face Hub WebGPU kernels from Python."""

@@ -1,0 +1,1 @@
+"""The typed contract of a kernel: its manifest, its sidecar and its templates."""

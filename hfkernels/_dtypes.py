@@ -1,0 +1,42 @@
+"""Logical dtypes, and the form that each takes in GPU memory. Both go by NumPy's names."""
+
+from typing import NamedTuple
+
+#: Dtypes that the format lacks, and the one of equal width whose kernels can move their bits.
+CARRIERS = {"uint16": "int16", "bfloat16": "int16", "uint64": "int64", "float64": "int64"}
+
+#: The element that holds one value on the GPU, unless a port narrows or packs it.
+STORED = {
+    "float32": "float32",
+    "float16": "float16",
+    "int32": "int32",
+    "uint32": "uint32",
+    "int16": "int32",
+    "int8": "int32",
+    "uint8": "uint32",
+    "bool": "uint32",
+    "int64": "int64",
+}
+STORED |= {dtype: STORED[carrier] for dtype, carrier in CARRIERS.items()}
+
+#: Bytes of each stored element. `uint8` is the packed layout.
+STORED_BYTES = {"float32": 4, "float16": 2, "int32": 4, "uint32": 4, "int64": 8, "uint8": 1}
+
+INTEGERS = frozenset({"int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"})
+
+Shape = tuple[int, ...]
+
+
+class TensorType(NamedTuple):
+    """A tensor as its user sees it."""
+
+    shape: Shape
+    dtype: str
+
+
+class Layout(NamedTuple):
+    """A tensor as it lies on the GPU: dense, row-major, one `stored` element per value."""
+
+    shape: Shape
+    dtype: str
+    stored: str

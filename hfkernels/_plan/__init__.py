@@ -1,0 +1,1 @@
+"""Planning: pure functions from a contract, a request and a device's capabilities to passes."""

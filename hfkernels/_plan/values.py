@@ -1,0 +1,96 @@
+"""What goes into the planner and what comes out. Making these needs no device."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from hfkernels._dtypes import Layout, TensorType
+
+Access = Literal["read-only-storage", "storage", "uniform"]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Capabilities:
+    """A device as manifests see it, with every name in the browser's spelling."""
+
+    features: frozenset[str]
+    language_features: frozenset[str]
+    limits: Mapping[str, int]
+    adapter_info: Mapping[str, object]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One call, without the contents of its tensors. Ports go by their manifest names."""
+
+    inputs: Mapping[str, TensorType]
+    args: Mapping[str, object] = field(default_factory=dict)
+    attrs: Mapping[str, object] = field(default_factory=dict)
+    #: Outputs that the caller described; `None` asks for an optional one and leaves it to be inferred.
+    outputs: Mapping[str, TensorType | None] = field(default_factory=dict)
+    tunables: Mapping[str, object] = field(default_factory=dict)
+    variant: str | None = None
+    #: `(input, output)` ports that are the very same tensor.
+    aliases: frozenset[tuple[str, str]] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    """One entry of bind group 0."""
+
+    access: Access
+    #: The port or intermediate that is bound; empty for a uniform.
+    resource: str = ""
+    #: Bytes to bind: the tensor's own, padded to a word and to at least one array element.
+    size: int = 0
+    uniform: bytes = b""
+
+
+@dataclass(frozen=True, slots=True)
+class Dispatch:
+    """One compute pass, fully decided."""
+
+    id: str
+    template: str
+    #: As a browser would get it.
+    wgsl: str
+    bindings: tuple[Binding, ...]
+    grid: tuple[int, int, int]
+    #: False where the sidecar says that the shader sets up its own workgroup memory.
+    needs_zeroed_workgroup_memory: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class IndexRange:
+    """The values that an index input may hold.
+
+    `low`, `high` (inclusive) and `axes` have one item for all entries, or one per position on the last axis.
+    """
+
+    port: str
+    low: tuple[int, ...]
+    high: tuple[int, ...]
+    axes: tuple[int | None, ...]
+    multiple_of: int = 1
+    #: Only this many leading entries, in row-major order, are used; `None` means all.
+    count: int | None = None
+    #: Repeats along the entries, and is false for those that are not used; empty means all.
+    mask: tuple[bool, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Plan:
+    """Everything that one call does on the GPU."""
+
+    variant: str
+    #: The supplied ports, in manifest order. An in-place port is in both maps.
+    inputs: Mapping[str, Layout]
+    outputs: Mapping[str, Layout]
+    intermediates: Mapping[str, Layout]
+    #: Outputs and intermediates that must start as zeros when the runtime allocates them.
+    zeroed: frozenset[str]
+    #: Inputs that alias an output and that the passes cannot update in place: they must read a copy.
+    copied: frozenset[str]
+    #: Passes with an empty grid, and copies that an alias makes needless, are left out.
+    dispatches: tuple[Dispatch, ...]
+    index_ranges: tuple[IndexRange, ...] = ()

@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference material: published contracts in `upstream/`, reported faults in `cases/`."""
+    folder = os.environ.get("HFKERNELS_TEST_SHARED")
+    if not folder:
+        pytest.skip("HFKERNELS_TEST_SHARED does not name a folder of published contracts")
+    return Path(folder)
