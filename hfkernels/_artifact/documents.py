@@ -1,0 +1,69 @@
+"""Reads the text, JSON and TOML files that people write. Every error names the file and the place."""
+
+import io
+import re
+from pathlib import Path
+from typing import Any, TypeVar, overload
+
+import msgspec
+
+from hfkernels._artifact.limits import check_file_size
+from hfkernels._errors import KernelNotFoundError, ManifestError
+
+T = TypeVar("T")
+
+
+def read_file(path: Path) -> bytes:
+    """The bytes of a regular file within the size limit. `KernelNotFoundError` if there is none to read."""
+    try:
+        if not path.is_file():
+            raise KernelNotFoundError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+        check_file_size(str(path), path.stat().st_size)
+        return path.read_bytes()
+    except OSError as error:
+        raise KernelNotFoundError(f"cannot read {path}: {error.strerror}") from error
+
+
+def decode_text(data: bytes, name: str) -> str:
+    """UTF-8 text without its byte order mark, and with LF line endings."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        place = _place(error.object, error.start)
+        raise ManifestError(f"{name}, {place}: not UTF-8 text; save the file with the encoding UTF-8") from None
+
+
+@overload
+def decode_json(data: bytes, name: str) -> Any: ...
+@overload
+def decode_json(data: bytes, name: str, schema: type[T]) -> T: ...
+def decode_json(data: bytes, name: str, schema: Any = Any) -> Any:
+    """The JSON document `data`, validated against `schema`. `name` is what errors call the file."""
+    clean = decode_text(data, name).encode()
+    try:
+        return msgspec.json.decode(clean, type=schema)
+    except msgspec.ValidationError as error:
+        raise ManifestError(f"{name}: {error}") from None
+    except msgspec.DecodeError as error:
+        reason, _, offset = str(error).partition(" (byte ")
+        place = _place(clean, int(offset.rstrip(")")) if offset else len(clean))
+        raise ManifestError(
+            f"{name}, {place}: {re.sub('^Input data was truncated', 'JSON ends early', reason)}"
+        ) from None
+    except RecursionError:
+        raise ManifestError(f"{name} is nested too deeply") from None
+
+
+def decode_toml(data: bytes, name: str, schema: type[T]) -> T:
+    """The TOML document `data`, validated against `schema`. `name` is what errors call the file."""
+    try:
+        return msgspec.toml.decode(decode_text(data, name), type=schema)
+    except (msgspec.DecodeError, ValueError) as error:
+        raise ManifestError(f"{name}: {error}") from None
+    except RecursionError:
+        raise ManifestError(f"{name} is nested too deeply") from None
+
+
+def _place(data: bytes, offset: int) -> str:
+    lines = data[:offset].decode(errors="replace").split("\n")
+    return f"line {len(lines)}, column {len(lines[-1]) + 1}"

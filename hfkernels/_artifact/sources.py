@@ -1,0 +1,122 @@
+"""Assembles a source folder into the files of a built kernel, to the same bytes on any machine."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from hfkernels._artifact.documents import decode_json, decode_text, decode_toml, read_file
+from hfkernels._artifact.files import TEMPLATE_SUFFIXES, KernelFiles, OpName
+from hfkernels._artifact.includes import inline_includes
+from hfkernels._artifact.limits import SizeBudget
+from hfkernels._artifact.metadata import MANIFEST, SIDECAR, Version, check_path, parse_metadata, write_metadata
+from hfkernels._errors import ManifestError
+
+CONFIG = "kernel.toml"
+_OPTIONAL_DOCUMENTS = (SIDECAR, "test.json", "bench.json")
+# The op id is also the repo's name, so it follows the Hub's rule for those.
+_OP_ID = re.compile(r"(?!.*(--|\.\.|\.git$))\w[\w.-]{0,94}\w", re.ASCII)
+
+
+class SourceConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """`kernel.toml`."""
+
+    format: Literal[1]
+    version: Version
+    license: Annotated[str, msgspec.Meta(min_length=1)]
+    description: str = ""
+    include: tuple[str, ...] = ()
+
+
+class _Format(msgspec.Struct):
+    format: int
+
+
+class _Step(msgspec.Struct):
+    """A pass, or a group of passes."""
+
+    shader: str | None = None
+    passes: list[_Step] = []
+
+
+class _Variant(msgspec.Struct):
+    id: str
+    passes: list[_Step] = []
+
+
+class _Outline(OpName):
+    """As much of a manifest as says which templates it uses. The contract layer validates the rest."""
+
+    variants: list[_Variant] = []
+
+
+def read_source_config(folder: str | os.PathLike[str]) -> SourceConfig:
+    """The `kernel.toml` of a source folder."""
+    path = Path(folder, CONFIG)
+    data = read_file(path)
+    if (found := decode_toml(data, str(path), _Format).format) != 1:
+        raise ManifestError(f"{path} has format {found}, but this release reads format 1: upgrade hfkernels")
+    return decode_toml(data, str(path), SourceConfig)
+
+
+def assemble(folder: Path) -> KernelFiles:
+    config = read_source_config(folder)
+    documents = [MANIFEST, *(name for name in _OPTIONAL_DOCUMENTS if os.path.lexists(folder / name))]
+    files = {name: _read_text(folder / name).encode() for name in documents}
+    where = str(folder / MANIFEST)
+    outline = decode_json(files[MANIFEST], where, _Outline)
+    if not _OP_ID.fullmatch(outline.op_id):
+        raise ManifestError(
+            f"{where}: the op id {outline.op_id!r} cannot be a repo's name. Use at most 96 letters, digits, '_',"
+            " and single '.' or '-' between them"
+        )
+    variants = {variant.id: sorted(set(_shaders(variant.passes))) for variant in outline.variants}
+    search_path = [folder, *(_include_folder(folder, entry) for entry in config.include)]
+
+    @functools.cache
+    def read_template(name: str) -> str:
+        for root in search_path:
+            if os.path.isfile(root / name):
+                return _read_text(root / name)
+        raise KeyError(name)
+
+    budget = SizeBudget(str(folder))
+    for name, data in files.items():
+        budget.spend(name, len(data))
+    for name in sorted({shader for shaders in variants.values() for shader in shaders}):
+        check_path(name, where)
+        if not name.endswith(TEMPLATE_SUFFIXES):
+            raise ManifestError(f"{where}: the shader {name!r} must end in {' or '.join(TEMPLATE_SUFFIXES)}")
+        try:
+            files[name] = inline_includes(name, read_template).encode()
+        except ManifestError as error:
+            raise ManifestError(f"{folder}: {error}") from None
+        budget.spend(name, len(files[name]))
+
+    metadata_bytes = write_metadata(outline.op_id, config.version, config.license, files, variants)
+    return KernelFiles(parse_metadata(metadata_bytes, str(folder)), metadata_bytes, dict(sorted(files.items())))
+
+
+def _read_text(path: Path) -> str:
+    return decode_text(read_file(path), str(path))
+
+
+def _include_folder(folder: Path, entry: str) -> Path:
+    if "\\" in entry or not os.path.isdir(folder / entry):
+        raise ManifestError(f"{folder / CONFIG}: the include {entry!r} is not a folder (write paths with '/')")
+    return folder / entry
+
+
+def _shaders(steps: list[_Step]) -> Iterator[str]:
+    pending = list(steps)
+    while pending:
+        step = pending.pop()
+        pending += step.passes
+        if step.shader is not None:
+            yield step.shader
