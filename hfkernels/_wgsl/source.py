@@ -1,0 +1,209 @@
+"""WGSL text as tokens with matched brackets, and edits to it that keep every line where it was."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+from hfkernels._errors import DeviceError
+
+#: The tokens from `start` up to, but not including, `stop`.
+Span = range
+
+_LINE_BREAKS = "\n\v\f\r\x85\u2028\u2029"
+_BLANKS = f" \t\u200e\u200f{_LINE_BREAKS}"
+_TOKEN = re.compile(
+    rf"""[{_BLANKS}]*+ (?: //[^{_LINE_BREAKS}]*+ [{_BLANKS}]*+ )*+
+    ( [A-Za-z_\x80-\U0010ffff] (?: \w++ | [^\x00-\x7f{_BLANKS}] )*+
+    | 0[xX][0-9a-fA-F.]++ (?: [pP][+-]?[0-9]++ )? \w*+
+    | (?: [0-9]++\.?[0-9]*+ | \.[0-9]++ ) (?: [eE][+-]?[0-9]++ )? \w*+
+    | /\* | && | \|\| | -> | \+\+ | -- | <<=? | [-+*/%&|^<=!]= | . | \Z )""",
+    re.VERBOSE | re.DOTALL,
+)
+_COMMENT_MARK = re.compile(r"/\*|\*/")
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_PUNCTUATION = frozenset({*"()[]{}<>;=:", "&&", "||"})
+
+
+class ShaderError(DeviceError):
+    """A shader that cannot run here. `line` counts from 1, in the text as it was given."""
+
+    def __init__(self, problem: str, line: int) -> None:
+        super().__init__(problem, line)
+        self.problem = problem
+        self.line = line
+
+    def __str__(self) -> str:
+        return f"WGSL line {self.line}: {self.problem}"
+
+
+def is_name(word: str) -> bool:
+    return word[:1].isidentifier() or word >= "\x80"
+
+
+class Source:
+    """`words` are the tokens, then some empty ones, so looking a little past either end is safe."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.words: list[str] = []
+        self.starts: list[int] = []
+        #: Each bracket, and each `<` or `>` of a template list, to the other of its pair.
+        self.partner: dict[int, int] = {}
+        self._read_tokens()
+        self.count = len(self.words)
+        self.words += [""] * 8
+        self.starts += [len(text)] * 8
+        self._match_brackets()
+        self._places: dict[str, list[int]] = defaultdict(list)
+        for index in range(self.count):
+            self._places[self.words[index]].append(index)
+        self._before: dict[int, str] = {}
+        self._instead: dict[int, str] = {}
+        self._after: dict[int, str] = {}
+        self._helpers: dict[str, None] = {}
+        self._prefix = "hfk_"
+        while self._prefix in text:
+            self._prefix += f"{len(text) % 10}{self._prefix}"
+
+    def _read_tokens(self) -> None:
+        position = 0
+        while True:
+            for match in _TOKEN.finditer(self.text, position):
+                word = match[1]
+                if not word:
+                    return
+                if word == "/*":
+                    position = self._comment_end(match.start(1))
+                    break
+                self.words.append(word)
+                self.starts.append(match.start(1))
+
+    def _comment_end(self, start: int) -> int:
+        depth = 0
+        for mark in _COMMENT_MARK.finditer(self.text, start):
+            depth += 1 if mark[0] == "/*" else -1
+            if depth == 0:
+                return mark.end()
+        raise ShaderError("this comment is never closed", self.text.count("\n", 0, start) + 1)
+
+    def _match_brackets(self) -> None:
+        """Pair the brackets, and find template lists by the rule in the WGSL specification."""
+        words, partner = self.words, self.partner
+        opened: list[int] = []
+        for index, word in enumerate(words):
+            if word not in _PUNCTUATION:
+                continue
+            if word == "<":
+                if is_name(words[index - 1]):
+                    opened.append(index)
+            elif word == ">":
+                if opened and words[opened[-1]] == "<":
+                    partner[index] = opened.pop()
+                    partner[partner[index]] = index
+            elif word in "([":
+                opened.append(index)
+            elif word != "=" or not self.continues_operator(index):
+                while opened and words[opened[-1]] == "<":
+                    opened.pop()
+                if word == "{":
+                    opened.append(index)
+                elif word in ")]}":
+                    if not opened or _CLOSERS[words[opened[-1]]] != word:
+                        raise self.error(index, f"`{word}` closes nothing")
+                    partner[index] = opened.pop()
+                    partner[partner[index]] = index
+        for index in opened:
+            if words[index] != "<":
+                raise self.error(index, f"`{words[index]}` is never closed")
+
+    def continues_operator(self, index: int) -> bool:
+        """Whether this is the tail of `>>`, `>=` or `>>=`. They are split, because a `>` may end a template list."""
+        return (
+            self.words[index - 1] == ">"
+            and index - 1 not in self.partner
+            and self.words[index] in (">", "=")
+            and self.starts[index] == self.starts[index - 1] + 1
+        )
+
+    def places(self, *words: str) -> list[int]:
+        return sorted(index for word in words for index in self._places.get(word, ()))
+
+    def line(self, index: int) -> int:
+        return self.text.count("\n", 0, self.starts[index]) + 1
+
+    def error(self, index: int, problem: str) -> ShaderError:
+        return ShaderError(problem, self.line(index))
+
+    def opens(self, index: int, bracket: str) -> bool:
+        return self.words[index] == bracket and index in self.partner
+
+    def inside(self, opener: int) -> Span:
+        return range(opener + 1, self.partner[opener])
+
+    def outermost(self, span: Span) -> Iterator[int]:
+        """The tokens of `span` that are in none of its brackets; an opening bracket stands for its whole group."""
+        index = span.start
+        while index < span.stop:
+            yield index
+            index = max(index, self.partner.get(index, index)) + 1
+
+    def find(self, start: int, *words: str) -> int:
+        """The next of `words` in the same brackets as `start`."""
+        for index in self.outermost(range(start, self.count)):
+            if self.words[index] in words:
+                return index
+            if self.partner.get(index, index) < index:
+                break
+        raise self.error(start - 1, f"expected `{words[0]}` after this")
+
+    def items(self, opener: int) -> list[Span]:
+        """The comma-separated parts of a bracketed list."""
+        span = self.inside(opener)
+        cuts = [opener, *(index for index in self.outermost(span) if self.words[index] == ","), span.stop]
+        return [range(left + 1, right) for left, right in pairwise(cuts) if right > left + 1]
+
+    def spell(self, span: Span) -> str:
+        """The tokens on one line, without comments, and with the edits made to them so far."""
+        parts = []
+        for index in span:
+            if index > span.start and self.starts[index] > self.starts[index - 1] + len(self.words[index - 1]):
+                parts.append(" ")
+            parts.append(self._edited(index))
+        return "".join(parts)
+
+    def fresh(self, stem: str) -> str:
+        """A name that the shader's author has not used."""
+        return self._prefix + stem
+
+    def prepend(self, index: int, text: str) -> None:
+        self._before[index] = text + self._before.get(index, "")
+
+    def append(self, index: int, text: str) -> None:
+        self._after[index] = self._after.get(index, "") + text
+
+    def wrap(self, span: Span, left: str, right: str) -> None:
+        self.prepend(span.start, left)
+        self.append(span.stop - 1, right)
+
+    def replace(self, span: Span, text: str = "") -> None:
+        for index in span:
+            if span.start < index:
+                self._before.pop(index, None)
+            if index < span.stop - 1:
+                self._after.pop(index, None)
+            self._instead[index] = text if index == span.start else ""
+
+    def add_helper(self, declaration: str) -> None:
+        """Put a module-scope declaration below the last line, once."""
+        self._helpers[declaration] = None
+
+    def _edited(self, index: int) -> str:
+        return self._before.get(index, "") + self._instead.get(index, self.words[index]) + self._after.get(index, "")
+
+    def render(self) -> str:
+        parts, position = [], 0
+        for index in sorted({*self._before, *self._instead, *self._after}):
+            parts += [self.text[position : self.starts[index]], self._edited(index)]
+            position = self.starts[index] + len(self.words[index])
+        return "\n".join(["".join(parts) + self.text[position:], *self._helpers])

@@ -1,0 +1,109 @@
+"""Written types, resolved through aliases, with their sizes in memory."""
+
+import re
+from dataclasses import dataclass
+
+from hfkernels._wgsl.constants import Constants
+from hfkernels._wgsl.module import Declaration, Module
+from hfkernels._wgsl.source import Span
+
+_SCALAR_SIZES = {"bool": 4, "f16": 2, "f32": 4, "i32": 4, "u32": 4}
+_VECTOR_OR_MATRIX = re.compile(r"(?:vec|mat([234])x)([234])([iufh]?)")
+SCALAR_OF_SUFFIX = {"i": "i32", "u": "u32", "f": "f32", "h": "f16"}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Type:
+    #: One of scalar, vector, matrix, atomic, array, struct, ptr and opaque.
+    kind: str
+    #: How to write it; empty for an array, a pointer or an opaque type.
+    name: str = ""
+    size: int = 0
+    align: int = 1
+    element: "Type | None" = None
+    #: Components, columns or array elements; 0 for an array whose length is set at run time.
+    length: int = 1
+    members: tuple[tuple[str, "Type"], ...] = ()
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+def scalar(name: str) -> Type:
+    return Type("scalar", name, _SCALAR_SIZES[name], _SCALAR_SIZES[name])
+
+
+def vector(element: Type, length: int) -> Type:
+    """A length of 1 gives the scalar itself."""
+    if length == 1:
+        return element
+    name = f"vec{length}<{element.name}>"
+    return Type("vector", name, element.size * length, element.size * round_up(length, 2), element, length)
+
+
+class Types:
+    def __init__(self, module: Module, constants: Constants) -> None:
+        self.module = module
+        self.constants = constants
+        self._declared: dict[Declaration, Type] = {}
+
+    def written(self, span: Span) -> Type:
+        """The type whose name is the first token of `span`."""
+        source = self.module.source
+        name = source.words[span.start] if span else ""
+        if span and (declaration := self.module.resolve(span.start)):
+            return self._named(declaration)
+        if name in _SCALAR_SIZES:
+            return scalar(name)
+        arguments = source.items(span.start + 1) if source.opens(span.start + 1, "<") else []
+        if (match := _VECTOR_OR_MATRIX.fullmatch(name)) and (match[3] or arguments):
+            element = scalar(SCALAR_OF_SUFFIX[match[3]]) if match[3] else self.written(arguments[0])
+            column = vector(element, int(match[2]))
+            if not match[1]:
+                return column
+            size = int(match[1]) * round_up(column.size, column.align)
+            return Type("matrix", f"{name[:6]}<{element.name}>", size, column.align, column, int(match[1]))
+        if name == "atomic" and arguments:
+            return Type("atomic", "", 4, 4, self.written(arguments[0]))
+        if name == "ptr" and len(arguments) > 1:
+            return Type("ptr", element=self.written(arguments[1]))
+        if name == "array" and arguments:
+            element = self.written(arguments[0])
+            length = self.positive(arguments[1], "array length") if len(arguments) > 1 else 0
+            return Type("array", "", length * round_up(element.size, element.align), element.align, element, length)
+        return Type("opaque")
+
+    def positive(self, span: Span, what: str) -> int:
+        value = self.constants.integer(span)
+        if value is None or value < 1:
+            source = self.module.source
+            verdict = (
+                "cannot be worked out as a constant integer" if value is None else f"is {value}; it must be over 0"
+            )
+            raise source.error(span.start, f"the {what} `{source.spell(span)[:80]}` {verdict}")
+        return value
+
+    def _named(self, declaration: Declaration) -> Type:
+        if declaration not in self._declared:
+            if declaration.kind == "struct":
+                self._declared[declaration] = self._struct(declaration)
+            else:
+                self._declared[declaration] = self.written(
+                    declaration.value if declaration.kind == "alias" else range(0)
+                )
+        return self._declared[declaration]
+
+    def _struct(self, declaration: Declaration) -> Type:
+        members, end, widest = [], 0, 1
+        for member in declaration.parts:
+            member_type = self.written(member.type)
+            align = self._layout_attribute(member, "align") or member_type.align
+            end = round_up(end, align) + max(self._layout_attribute(member, "size"), member_type.size)
+            widest = max(widest, align)
+            members.append((member.name, member_type))
+        return Type("struct", declaration.name, round_up(end, widest), widest, members=tuple(members))
+
+    def _layout_attribute(self, member: Declaration, name: str) -> int:
+        arguments = self.module.attribute(member, name)
+        return self.positive(arguments[0], f"@{name}") if arguments else 0
