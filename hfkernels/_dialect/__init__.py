@@ -1,0 +1,26 @@
+"""The Jinja dialect of manifests and shader templates, with the semantics of npm's `@huggingface/jinja` 0.5.10.
+
+Sources come from the internet, so evaluation is closed (no Python attribute is reachable) and limited in time and size.
+"""
+
+from hfkernels._dialect.errors import DialectError, DialectLimitError, TemplateRaised, UnknownNameError
+from hfkernels._dialect.functions import builtin_functions
+from hfkernels._dialect.limits import budget
+from hfkernels._dialect.programs import Expression, Template, compile_expression, compile_template
+from hfkernels._dialect.values import UNDEFINED, NameSet, is_truthy
+
+__all__ = [
+    "UNDEFINED",
+    "DialectError",
+    "DialectLimitError",
+    "Expression",
+    "NameSet",
+    "Template",
+    "TemplateRaised",
+    "UnknownNameError",
+    "budget",
+    "builtin_functions",
+    "compile_expression",
+    "compile_template",
+    "is_truthy",
+]

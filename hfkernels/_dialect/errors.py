@@ -1,0 +1,44 @@
+"""What goes wrong in an expression or a template."""
+
+from hfkernels._errors import ManifestError
+
+
+class DialectError(ManifestError):
+    """An expression or template does not parse, or cannot be evaluated."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.place: str | None = None
+
+    def locate(self, place: str) -> "DialectError":
+        """Says where it happened. The innermost place, which is given first, stays."""
+        self.place = self.place or place
+        return self
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.reason}" if self.place else self.reason
+
+
+class TemplateRaised(DialectError):
+    """The template called `raise_exception`; `reason` is its message."""
+
+
+class DialectLimitError(DialectError):
+    """The source, a value or the work is past a limit."""
+
+
+class UnknownNameError(DialectError):
+    """A function, filter, test or bare name is unknown to this release."""
+
+    @classmethod
+    def of(cls, kind: str, name: str) -> "UnknownNameError":
+        return cls(
+            f"unknown {kind} {shorten(name)!r}; if it belongs to a newer format, "
+            "upgrade hfkernels or pin an earlier revision of the kernel"
+        )
+
+
+def shorten(text: str, length: int = 200) -> str:
+    """Text from a repo, cut to fit a message."""
+    return text if len(text) <= length else text[: length - 3] + "..."

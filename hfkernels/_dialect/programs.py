@@ -1,0 +1,130 @@
+"""Compiled expressions and templates."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property, lru_cache
+
+from jinja2 import TemplateSyntaxError, nodes
+
+from hfkernels._dialect.describe import parts, show
+from hfkernels._dialect.errors import DialectError, DialectLimitError, UnknownNameError, shorten
+from hfkernels._dialect.expressions import Evaluator, ExpressionCompiler
+from hfkernels._dialect.functions import TEMPLATE_FUNCTIONS
+from hfkernels._dialect.identity import MaybeShared, run_on_copy
+from hfkernels._dialect.limits import METER, SLOW, Meter, budget, spend, too_deep
+from hfkernels._dialect.parser import DialectParser
+from hfkernels._dialect.statements import TemplateCompiler
+from hfkernels._dialect.values import Scope, Value, plain
+
+
+class _Program:
+    """Compiled code, and the one way to run it: metered, and failing only with a `DialectError`."""
+
+    def __init__(self, run: Evaluator, compiler: ExpressionCompiler, place: str) -> None:
+        #: Every name that it can read from the scope.
+        self.names = frozenset(compiler.names)
+        self._code = run
+        self._steps = SLOW // 2 + compiler.steps + len(self.names)
+        self._place = place
+
+    def _run(self, scope: Scope) -> Value:
+        token = METER.set(Meter()) if METER.get() is None else None
+        try:
+            spend(self._steps)
+            try:
+                value = self._code(scope)
+            except MaybeShared:
+                spend(self._steps + 4 * SLOW)
+                value = run_on_copy(self._code, scope, self.names)
+            return value if type(value) is int or type(value) is bool else plain(value)
+        except DialectError as error:
+            raise error.locate(self._place) from None
+        except RecursionError:
+            raise too_deep("calls, blocks and brackets together").locate(self._place) from None
+        finally:
+            if token:
+                METER.reset(token)
+
+
+class Expression(_Program):
+    """One expression of a manifest."""
+
+    def __init__(self, source: str, tree: nodes.Node) -> None:
+        compiler = ExpressionCompiler()
+        super().__init__(compiler.expression(tree), compiler, _quoted(source))
+        self.source = source
+        #: The names that must be in scope: all but those that are only tested with `is defined` or `is undefined`.
+        self.required_names = frozenset(compiler.required)
+
+    def __repr__(self) -> str:
+        return f"Expression({self.source!r})"
+
+    def evaluate(self, scope: Scope) -> Value:
+        """The value, with whole floats as ints and sequences as lists."""
+        if not scope.keys() >= self.required_names:
+            missing = min(name for name in self.required_names if name not in scope)
+            raise UnknownNameError.of("name or function", missing).locate(self._place)
+        return self._run(scope)
+
+    def describe(self, scope: Scope) -> str:
+        """The values of its parts, such as `ranks.data = 3, attrs.axis = 5`. Parts that fail are left out."""
+        shown = []
+        with budget():
+            for part in self._parts:
+                with suppress(DialectError):
+                    shown.append(f"{part.source} = {shorten(show(part.evaluate(scope)))}")
+        return ", ".join(shown)
+
+    @cached_property
+    def _parts(self) -> list["Expression"]:
+        with suppress(DialectLimitError), _compiling(self._place):
+            tree = DialectParser(self.source, "variable").parse_alone()
+            return [Expression(source, node) for source, node in parts(tree).items()]
+        return []
+
+
+class Template(_Program):
+    """One shader template."""
+
+    def __init__(self, name: str, tree: nodes.Template) -> None:
+        compiler = TemplateCompiler(name)
+        write = compiler.block(tree.body)
+        super().__init__(lambda scope: write(self._variables(scope)), compiler, name)
+        self.name = name
+
+    def _variables(self, scope: Scope) -> dict[str, Value]:
+        return {**TEMPLATE_FUNCTIONS, **{name: scope[name] for name in self.names if name in scope}}
+
+    def render(self, scope: Scope) -> str:
+        text: str = self._run(scope)
+        return text
+
+
+def _quoted(source: str) -> str:
+    return f"in `{shorten(source)}`"
+
+
+@contextmanager
+def _compiling(place: str, *, with_line: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except TemplateSyntaxError as error:
+        where = f"{place}, line {error.lineno}" if with_line else place
+        raise DialectError(f"syntax error: {shorten(error.message or '', 300)}").locate(where) from None
+    except DialectError as error:
+        raise error.locate(place) from None
+    except RecursionError:
+        raise too_deep("brackets and blocks").locate(place) from None
+
+
+@lru_cache(maxsize=8192)
+def compile_expression(source: str) -> Expression:
+    with _compiling(_quoted(source)):
+        return Expression(source, DialectParser(source, "variable").parse_alone())
+
+
+@lru_cache(maxsize=256)
+def compile_template(source: str, name: str) -> Template:
+    """`source` has its includes spliced in already; `name` is for messages."""
+    with _compiling(name, with_line=True):
+        return Template(name, nodes.Template(DialectParser(source).subparse()))
