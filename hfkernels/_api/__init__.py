@@ -1,0 +1,1 @@
+"""The public functions and classes: loading, calling, resident tensors and recording."""

@@ -1,0 +1,119 @@
+"""Host data as Python users have it, turned into NumPy arrays without losing anything."""
+
+import operator
+import sys
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hfkernels._dtypes import CARRIERS, STORED, Shape
+from hfkernels._errors import InputError
+from hfkernels._parallel import map_slices
+
+Array = NDArray[Any]
+
+#: Python values, which have no dtype of their own.
+UNTYPED = (list, tuple, range, bool, int, float)
+_DLPACK_HOST_DEVICES = (1, 3)
+
+
+def as_array(value: Any, name: str) -> Array:
+    """`value` in native byte order, sharing its memory where that is possible."""
+    if type(value) is not np.ndarray:
+        try:
+            value = _from_dlpack(value, name) if hasattr(value, "__dlpack_device__") else np.asarray(value)
+        except InputError:
+            raise
+        except (TypeError, ValueError, RuntimeError, BufferError) as error:
+            raise InputError(f"{name} cannot be read as an array: {error}") from error
+    array: Array = value
+    if array.dtype.kind in "OSU":
+        raise InputError(f"{name} must hold numbers of at most 64 bits, and it holds {array.dtype}")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _from_dlpack(value: Any, name: str) -> Array:
+    if getattr(value, "requires_grad", False):
+        raise InputError(f"{name} requires gradients, which kernels do not track: call .detach() on it")
+    if value.__dlpack_device__()[0] not in _DLPACK_HOST_DEVICES:
+        raise InputError(f"{name} is not in host memory: call .cpu() on it (jax.device_get in JAX, .get() in CuPy)")
+    torch = sys.modules.get("torch")
+    if torch is not None and getattr(value, "dtype", None) is torch.bfloat16:
+        # NumPy's DLPack import has no bfloat16.
+        return np.from_dlpack(value.view(torch.int16)).view(numpy_dtype("bfloat16"))
+    return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
+
+
+@lru_cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401  (importing it teaches NumPy the name)
+    return np.dtype(name)
+
+
+def dtype_name(dtype: Any) -> str:
+    """The name of a dtype that a tensor can have."""
+    try:
+        name = dtype if isinstance(dtype, str) and dtype in STORED else np.dtype(dtype).name
+    except (TypeError, ValueError):
+        name = None
+    if name not in STORED or dtype is None:
+        raise InputError(f"a tensor cannot have the dtype {name or dtype!r}; it can have {', '.join(STORED)}")
+    return str(name)
+
+
+def as_shape(shape: Any) -> Shape:
+    try:
+        extents = tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+    except TypeError:
+        raise InputError(f"a shape is a sequence of integers, not {shape!r}") from None
+    return extents
+
+
+def checked_shape(shape: Any) -> Shape:
+    extents = as_shape(shape)
+    if any(extent < 0 for extent in extents):
+        raise InputError(f"a shape has no negative extents, and {list(extents)} does")
+    return extents
+
+
+def flat_bits(array: Array) -> Array:
+    """The elements in row-major order, those of a dtype that the format lacks seen as its carrier."""
+    flat = array.reshape(-1)
+    carrier = _carrier(array.dtype)
+    return flat if carrier is None else flat.view(carrier)
+
+
+@lru_cache
+def _carrier(dtype: np.dtype[Any]) -> str | None:
+    return CARRIERS.get(dtype.name)
+
+
+def value_range(array: Array) -> tuple[int, int]:
+    """The least and greatest of a non-empty array of integers."""
+    flat = array.reshape(-1)
+    ranges = map_slices(lambda part: (int(flat[part].min()), int(flat[part].max())), flat.size, flat.itemsize)
+    return min(low for low, _ in ranges), max(high for _, high in ranges)
+
+
+def first_entry(array: Array, where: Array, name: str) -> tuple[str, tuple[int, ...]]:
+    """Text such as `indices[1, 0] = 4` for the first entry that `where` marks, and its position."""
+    position = tuple(map(int, np.unravel_index(int(np.argmax(where)), array.shape)))
+    return f"{name}{list(position) if position else ''} = {array[position]}", position
+
+
+def cast(array: Array, dtype: str, name: str) -> Array:
+    """`array` as `dtype`. Floats may round, but a value that the dtype cannot hold is an error."""
+    target = numpy_dtype(dtype)
+    if array.dtype == target:
+        return array
+    if array.dtype.kind not in "biufV":
+        raise InputError(f"{name} has the dtype {array.dtype}, which cannot be cast to {dtype}")
+    with np.errstate(all="ignore"):
+        result = array.astype(target)
+        lost = result != array if target.kind in "biu" else np.isinf(result) & ~np.isinf(array)
+    if lost.any():
+        raise InputError(f"{first_entry(array, lost, name)[0]} does not fit {dtype}")
+    return result

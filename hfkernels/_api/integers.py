@@ -1,0 +1,47 @@
+"""Checks on integers from the host: that indices are in range, and that values fit the port's storage."""
+
+import numpy as np
+
+from hfkernels._api.arrays import Array, first_entry, value_range
+from hfkernels._errors import InputError
+from hfkernels._plan.values import IndexRange
+
+
+def check_indices(indices: Array, rule: IndexRange) -> None:
+    if indices.size == 0 or not rule.low:
+        return
+    least, greatest = value_range(indices)
+    if rule.multiple_of == 1 and max(rule.low) <= least and greatest <= min(rule.high):
+        return
+    low, high = (bounds[0] if len(bounds) == 1 else np.array(bounds) for bounds in (rule.low, rule.high))
+    outside = np.asarray((indices < low) | (indices > high))
+    bad = outside if rule.multiple_of == 1 else outside | (indices.astype(np.int64) % rule.multiple_of != 0)
+    bad = bad.reshape(-1).copy()
+    if rule.count is not None:
+        bad[rule.count :] = False
+    if rule.mask:
+        bad &= np.resize(np.array(rule.mask), bad.size)
+    if not bad.any():
+        return
+    entry, position = first_entry(indices, bad, rule.port)
+    if not outside[position]:
+        raise InputError(f"{entry} is not a multiple of {rule.multiple_of}")
+    first, last, axis = (each[position[-1] if len(each) > 1 else 0] for each in (rule.low, rule.high, rule.axes))
+    raise InputError(f"{entry} is outside [{first}, {last}]" + ("" if axis is None else f" on axis {axis}"))
+
+
+def fit(values: Array, dtype: str, name: str, *, saturate: bool, is_index: bool) -> Array:
+    """`values`, all within the range of `dtype`. A saturated index stays out of range, even an unsigned one."""
+    limits = np.iinfo(dtype)
+    if values.size == 0:
+        return values
+    least, greatest = value_range(values)
+    if limits.min <= least and greatest <= limits.max:
+        return values
+    below, above = values < limits.min, values > limits.max
+    if not (saturate or is_index):
+        raise InputError(f"{first_entry(values, below | above, name)[0]} does not fit the port's {dtype}")
+    fitted = values.astype(dtype)
+    fitted[below] = limits.max if is_index and limits.min == 0 else limits.min
+    fitted[above] = limits.max
+    return fitted

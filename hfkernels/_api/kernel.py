@@ -1,0 +1,233 @@
+"""A loaded kernel, and the ways to call it."""
+
+from __future__ import annotations
+
+from collections import namedtuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from hfkernels._api.arguments import Arguments, arg_name, as_mapping, parse_arguments
+from hfkernels._api.calls import Calls
+from hfkernels._api.summary import dtypes_of, help_text, signature_of
+from hfkernels._api.tensor import wrap
+from hfkernels._artifact import KernelFiles
+from hfkernels._contract import load_contract
+from hfkernels._errors import InputError, ManifestError
+from hfkernels._gpu import open_device
+
+if TYPE_CHECKING:
+    from hfkernels._dtypes import Layout
+    from hfkernels._gpu.device import Device
+    from hfkernels._gpu.program import Program
+    from hfkernels._hub import Pin
+    from hfkernels._plan import Explanation
+
+_MOST_SHORTCUTS = 512
+
+
+@dataclass(frozen=True, slots=True)
+class _Defaults:
+    tunables: dict[str, Any] = field(default_factory=dict)
+    variant: str | None = None
+    check_indices: bool = True
+
+
+class Kernel:
+    """A kernel, as the `get_kernel` functions return it. Call it like a function; threads may share it."""
+
+    def __init__(self, files: KernelFiles, pin: Pin | None = None, device: object = None) -> None:
+        self._files = files
+        self._pin = pin
+        self._device = device
+        self._contract = load_contract(files.files, files.metadata.manifest_spec)
+        if self._contract.op_id != files.metadata.name:
+            raise ManifestError(f"manifest.json is for {self._contract.op_id}, metadata.json for {files.metadata.name}")
+        self._calls = Calls(self._contract)
+        self._defaults = _Defaults()
+        self._shortcuts: dict[tuple[object, ...], tuple[Device, Program, tuple[Layout, Device]]] = {}
+        self._required = tuple(name for name, port in self._contract.manifest.outputs.items() if not port.optional)
+        self.__doc__ = help_text(self._contract)
+
+    @property
+    def repo_id(self) -> str | None:
+        """The Hub repo that this kernel came from; None for a local or built-in one."""
+        return self._pin.repo_id if self._pin else None
+
+    @property
+    def revision(self) -> str | None:
+        """The commit that it resolved to. Pass it as `revision` to get the same bytes again."""
+        return self._pin.commit if self._pin else None
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """Inputs by position or name, args and attributes by name. Returns the required outputs."""
+        # A repeated call on resident tensors goes straight to its program.
+        try:
+            key = (*[each._signature for each in inputs], *named.items(), *map(type, named.values()))
+            shortcut = self._shortcuts.get(key)
+            allocations = [each._allocation for each in inputs]
+        except (AttributeError, TypeError):
+            return self._call(inputs, named, None)
+        if shortcut is None:
+            return self._call(inputs, named, key)
+        device, program, signature = shortcut
+        return wrap(device.run(program, allocations)[0], signature)
+
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        attrs: Mapping[str, Any] | None = None,
+        *,
+        outputs: Mapping[str, Any] | None = None,
+        tunables: Mapping[str, Any] | None = None,
+        variant: str | None = None,
+        check_indices: bool | None = None,
+    ) -> dict[str, Any]:
+        """The explicit form of a call. Returns every output by name.
+
+        Args:
+            inputs: Tensors and scalar args by name.
+            attrs: Attributes by name.
+            outputs: For each name, `(shape, dtype)`, a `Tensor` to write into, or None to ask for an optional output.
+            tunables: Overrides of the manifest's tunables.
+            variant: The id of the one variant that may run.
+            check_indices: Whether an out-of-range index in host data is an error. True unless `bind` said otherwise.
+        """
+        arguments = self._parse(inputs, attrs, outputs, tunables, variant)
+        checking = self._defaults.check_indices if check_indices is None else check_indices
+        return self._calls.prepare(arguments).run(arguments, checking)
+
+    def explain(
+        self,
+        inputs: Mapping[str, Any],
+        attrs: Mapping[str, Any] | None = None,
+        *,
+        outputs: Mapping[str, Any] | None = None,
+        tunables: Mapping[str, Any] | None = None,
+        variant: str | None = None,
+        check_indices: bool | None = None,
+    ) -> Explanation:
+        """What `run` would do: print it to see the variant, why each other lost, and the passes. Runs nothing."""
+        return self._calls.explain(self._parse(inputs, attrs, outputs, tunables, variant))
+
+    def bind(
+        self,
+        *,
+        tunables: Mapping[str, Any] | None = None,
+        variant: str | None = None,
+        check_indices: bool | None = None,
+    ) -> Kernel:
+        """The same kernel, with these as its defaults."""
+        defaults = replace(self._defaults, tunables=self._defaults.tunables | as_mapping(tunables, "tunables"))
+        if variant is not None:
+            defaults = replace(defaults, variant=variant)
+        if check_indices is not None:
+            defaults = replace(defaults, check_indices=check_indices)
+        bound = object.__new__(Kernel)
+        bound.__dict__.update(self.__dict__, _defaults=defaults, _shortcuts={})
+        return bound
+
+    def __copy__(self) -> Kernel:
+        return self.bind()
+
+    def __deepcopy__(self, memo: object) -> Kernel:
+        return self.bind()
+
+    def __reduce__(self) -> tuple[Callable[..., Kernel], tuple[object, ...]]:
+        """A Hub kernel travels as its pin and any other as its files. Neither names a device or a token."""
+        defaults = self._defaults
+        return _restore, (self._pin or self._files, defaults.tunables, defaults.variant, defaults.check_indices)
+
+    def __repr__(self) -> str:
+        origin = [f"from {self.repo_id}@{self.revision}"] if self._pin else []
+        return f"<Kernel {'; '.join([signature_of(self._contract), *dtypes_of(self._contract), *origin])}>"
+
+    def _parse(
+        self, inputs: object, attrs: object, outputs: object, tunables: object, variant: str | None
+    ) -> Arguments:
+        tunables = self._defaults.tunables | as_mapping(tunables, "tunables")
+        variant = self._defaults.variant if variant is None else variant
+        return parse_arguments(self._contract, open_device(self._device), inputs, attrs, outputs, tunables, variant)
+
+    def _call(self, positional: tuple[Any, ...], named: dict[str, Any], key: tuple[object, ...] | None) -> Any:
+        if not self._required:
+            raise InputError(f"every output of {self._contract.op_id} is optional: name some in run(outputs=...)")
+        arguments = self._parse(*self._sort_names(positional, named), None, None, None)
+        prepared = self._calls.prepare(arguments)
+        results = prepared.run(arguments, self._defaults.check_indices)
+        if len(self._required) > 1:
+            return _results(self._required, *(results[name] for name in self._required))
+        result = results[self._required[0]]
+        direct = positional and prepared.is_direct and len(results) == 1 and len(arguments.inputs) == len(positional)
+        if key is not None and direct and all(map(_equal_only_to_itself, named.values())):
+            if len(self._shortcuts) >= _MOST_SHORTCUTS:
+                self._shortcuts = {}
+            self._shortcuts[key] = prepared.device, prepared.program, result._signature
+        return result
+
+    def _sort_names(self, positional: tuple[Any, ...], named: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The `inputs` and `attrs` of `run`."""
+        manifest, op_id = self._contract.manifest, self._contract.op_id
+        if len(positional) > len(manifest.inputs):
+            ports = ", ".join(manifest.inputs)
+            raise InputError(
+                f"{op_id} takes {len(manifest.inputs)} inputs by position ({ports}), not {len(positional)}"
+            )
+        inputs, attrs = dict(zip(manifest.inputs, positional, strict=False)), {}
+        for name, value in named.items():
+            if name in manifest.attributes:
+                if name in manifest.inputs or name in manifest.args:
+                    raise InputError(f"{name!r} is both an input and an attribute of {op_id}: use run(inputs, attrs)")
+                attrs[name] = value
+            elif not (self._contract.input_name(name) or arg_name(self._contract, name)):
+                known = ", ".join([*manifest.inputs, *manifest.args, *manifest.attributes])
+                hint = "; that is an option of run()" if name in ("outputs", *_Defaults.__slots__) else ""
+                raise InputError(f"{op_id} has no input or attribute {name!r} (it has: {known}){hint}")
+            elif name in inputs:
+                raise InputError(f"{op_id} got the input {name!r} twice")
+            else:
+                inputs[name] = value
+        return inputs, attrs
+
+
+def kernel_from_files(files: KernelFiles, device: object = None) -> Kernel:
+    return Kernel(files, None, device)
+
+
+def _equal_only_to_itself(value: object) -> bool:
+    """Whether no other setting of the same type compares equal, as -0.0 does to 0.0 and (True,) to (1,)."""
+    return type(value) in (int, str, bool) or (type(value) is float and value != 0)
+
+
+@lru_cache
+def _results_type(names: tuple[str, ...]) -> Any:
+    fields = namedtuple("Outputs", names, rename=True)  # type: ignore[misc]
+    return type("Outputs", (fields,), {"__slots__": (), "__reduce__": lambda results: (_results, (names, *results))})
+
+
+def _results(names: tuple[str, ...], *values: object) -> Any:
+    return _results_type(names)(*values)
+
+
+def _restore(source: Pin | KernelFiles, tunables: dict[str, Any], variant: str | None, check_indices: bool) -> Kernel:
+    return _load_once(source).bind(tunables=tunables, variant=variant, check_indices=check_indices)
+
+
+_restored: dict[object, Kernel] = {}
+
+
+def _load_once(source: Pin | KernelFiles) -> Kernel:
+    """A worker unpickles the kernel for each task, and should plan its calls only once."""
+    key = source.metadata_bytes if isinstance(source, KernelFiles) else source
+    if (kernel := _restored.get(key)) is None:
+        if isinstance(source, KernelFiles):
+            kernel = Kernel(source)
+        else:
+            from hfkernels._hub import fetch_pinned
+
+            kernel = Kernel(fetch_pinned(source, token=None, cache_dir=None, local_files_only=False).files, source)
+        if len(_restored) >= _MOST_SHORTCUTS:
+            _restored.clear()
+        _restored[key] = kernel
+    return kernel

@@ -1,0 +1,82 @@
+"""The four places that a kernel can come from."""
+
+import os
+
+from hfkernels._api.kernel import Kernel
+from hfkernels._artifact import builtin_folder, local_override, read_local
+from hfkernels._errors import InputError
+
+_Path = str | os.PathLike[str]
+
+
+def get_kernel(
+    repo_id: str,
+    *,
+    version: int | None = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    token: str | bool | None = None,
+    endpoint: str | None = None,
+    cache_dir: _Path | None = None,
+    local_files_only: bool = False,
+    device: object = None,
+) -> Kernel:
+    """Load a kernel from the Hub, and check its files against their digests.
+
+    Args:
+        repo_id: Such as "webgpu-kernels/ai.onnx.Gather".
+        version: Follow the branch `v<version>`. Give either this or `revision`.
+        revision: A full commit id, which pins the bytes, or a branch or tag.
+        trust_remote_code: Allow an owner that is neither `webgpu-kernels` nor a trusted kernel publisher.
+        token: As in huggingface_hub.
+        endpoint: Another Hub, which gets a cache of its own.
+        cache_dir: In place of huggingface_hub's cache.
+        local_files_only: Use the cache, and make no request.
+        device: Part of an adapter's name, "hardware", or a wgpu device. It is opened by the first call.
+    """
+    from hfkernels._hub import fetch_kernel
+
+    if (version is None) == (revision is None):
+        raise InputError(f"give exactly one of version and revision, as in get_kernel({repo_id!r}, version=1)")
+    if (folder := local_override(repo_id)) is not None:
+        return get_local_kernel(folder, device=device)
+    found = fetch_kernel(
+        repo_id,
+        version=version,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+        token=token,
+        endpoint=endpoint,
+        cache_dir=cache_dir,
+        local_files_only=local_files_only,
+    )
+    return Kernel(found.files, found.pin, device)
+
+
+def get_locked_kernel(
+    repo_id: str,
+    *,
+    lockfile: _Path = "hfkernels.lock",
+    token: str | bool | None = None,
+    endpoint: str | None = None,
+    cache_dir: _Path | None = None,
+    local_files_only: bool = False,
+    device: object = None,
+) -> Kernel:
+    """Load exactly the bytes that `hfkernels lock` recorded. The other arguments are those of `get_kernel`."""
+    from hfkernels._hub import fetch_locked
+
+    found = fetch_locked(
+        repo_id, lockfile, token=token, endpoint=endpoint, cache_dir=cache_dir, local_files_only=local_files_only
+    )
+    return Kernel(found.files, found.pin, device)
+
+
+def get_local_kernel(path: _Path, *, device: object = None) -> Kernel:
+    """Load a source folder, a built repo's root, or its `build/webgpu`."""
+    return Kernel(read_local(path), None, device)
+
+
+def get_builtin_kernel(op_id: str, *, device: object = None) -> Kernel:
+    """Load one of the kernels that ship with hfkernels, such as "ai.onnx.Gather". Needs no network."""
+    return get_local_kernel(builtin_folder(op_id), device=device)

@@ -1,0 +1,177 @@
+"""Tensors that stay on the GPU between calls."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from hfkernels._api.arrays import (
+    UNTYPED,
+    Array,
+    as_array,
+    as_shape,
+    cast,
+    checked_shape,
+    dtype_name,
+    flat_bits,
+    numpy_dtype,
+)
+from hfkernels._dtypes import STORED, Layout, Shape
+from hfkernels._errors import InputError
+from hfkernels._gpu import open_device
+
+if TYPE_CHECKING:
+    from hfkernels._gpu.device import Device
+    from hfkernels._gpu.memory import Allocation
+
+
+class Tensor:
+    """An array in GPU memory. Make one with `tensor` or `zeros`; kernels that are given one return others."""
+
+    __slots__ = ("_allocation", "_signature")
+
+    #: Absent once the tensor is freed.
+    _allocation: Allocation
+    _signature: tuple[Layout, Device]
+
+    def __init__(self) -> None:
+        raise InputError("make a Tensor with hfkernels.tensor(), hfkernels.zeros() or Tensor.from_buffer()")
+
+    @classmethod
+    def from_buffer(cls, buffer: Any, shape: Any, dtype: Any, *, device: object = None) -> Tensor:
+        """A tensor over a wgpu buffer of `device`, with no copy. Integers under 32 bits and bools take a word each."""
+        layout, opened = _default_layout(checked_shape(shape), dtype_name(dtype)), open_device(device)
+        return wrap(opened.adopt(buffer, layout), (layout, opened))
+
+    @property
+    def shape(self) -> Shape:
+        return self._signature[0].shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return numpy_dtype(self._signature[0].dtype)
+
+    @property
+    def buffer(self) -> Any:
+        """The wgpu buffer, which may be longer than the tensor. From now on, work on it is submitted at once."""
+        layout, device = self._signature
+        if layout.stored != STORED[layout.dtype]:
+            raise InputError(f"this {layout.dtype} tensor is stored as {layout.stored}: share tensor(this) instead")
+        return device.share(allocation_of(self))
+
+    def numpy(self) -> Array:
+        """Wait for the work that makes this tensor, and copy it to the host."""
+        return download(allocation_of(self), *self._signature)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise InputError("a Tensor is in GPU memory, so it cannot be an array without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """A view of the same memory. One extent may be -1."""
+        layout, device = self._signature
+        extents, count = as_shape(shape[0] if len(shape) == 1 else shape), prod(layout.shape)
+        if extents.count(-1) == 1 and (known := -prod(extents)) > 0:
+            extents = tuple(count // known if extent == -1 else extent for extent in extents)
+        if prod(extents) != count or any(extent < 0 for extent in extents):
+            raise InputError(f"cannot reshape {list(layout.shape)} to {shape[0] if len(shape) == 1 else shape}")
+        return wrap(allocation_of(self), (layout._replace(shape=extents), device))
+
+    def copy_from(self, array: Any) -> None:
+        """Overwrite the contents with those of an array or `Tensor` of the same shape."""
+        layout, device = self._signature
+        target = allocation_of(self)
+        source = array if isinstance(array, Tensor) else as_array(array, "array")
+        if source.shape != layout.shape:
+            raise InputError(f"cannot copy shape {list(source.shape)} into a tensor of shape {list(layout.shape)}")
+        if isinstance(source, Tensor) and source._signature == self._signature:
+            device.copy(allocation_of(source), target, layout)
+            return
+        values = cast(np.asarray(source), layout.dtype, "array")
+        if layout.stored != STORED[layout.dtype]:
+            values = cast(values, layout.stored, "array")
+        device.upload(flat_bits(values), layout, target)
+
+    def free(self) -> None:
+        """Let go of the memory now. Views, recordings and queued work that use it are unharmed."""
+        if hasattr(self, "_allocation"):
+            del self._allocation
+            self._signature[1].trim()
+
+    def __repr__(self) -> str:
+        freed = "" if hasattr(self, "_allocation") else ", freed"
+        return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self._signature[1].name!r}{freed})"
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError("a Tensor belongs to this process's GPU: pickle its .numpy(), or copy it with tensor()")
+
+
+def tensor(array: Any, dtype: Any = None, *, device: object = None) -> Tensor:
+    """Copy an array, or another `Tensor`, to the GPU. Python floats become float32; other data keeps its dtype."""
+    opened = open_device(device)
+    if isinstance(array, Tensor) and array._signature[1] is opened:
+        source = array._signature[0]
+        if dtype is None or dtype_name(dtype) == source.dtype:
+            layout = _default_layout(source.shape, source.dtype)
+            copy = opened.allocate(layout)
+            opened.copy(restored(array, layout), copy, layout)
+            return wrap(copy, (layout, opened))
+    values = as_array(array, "array")
+    if dtype is None:
+        dtype = "float32" if type(array) in UNTYPED and values.dtype.kind == "f" else values.dtype
+    layout = _default_layout(values.shape, dtype_name(dtype))
+    return wrap(opened.upload(flat_bits(cast(values, layout.dtype, "array")), layout), (layout, opened))
+
+
+def zeros(shape: Any, dtype: Any = "float32", *, device: object = None) -> Tensor:
+    """A tensor of zeros, made on the GPU."""
+    layout, opened = _default_layout(checked_shape(shape), dtype_name(dtype)), open_device(device)
+    return wrap(opened.zeros(layout), (layout, opened))
+
+
+def synchronize(*, device: object = None) -> None:
+    """Wait for all queued work."""
+    open_device(device).synchronize()
+
+
+def wrap(allocation: Allocation, signature: tuple[Layout, Device]) -> Tensor:
+    made = object.__new__(Tensor)
+    made._allocation = allocation
+    made._signature = signature
+    return made
+
+
+def allocation_of(resident: Tensor, name: str = "the tensor") -> Allocation:
+    try:
+        return resident._allocation
+    except AttributeError:
+        raise InputError(f"{name} was freed") from None
+
+
+def layout_on(device: Device, resident: Tensor, name: str) -> Layout:
+    layout, owner = resident._signature
+    if owner is not device:
+        which = "a device that was lost" if owner.is_lost else f"another device ({owner.name})"
+        raise InputError(f"{name} is on {which}, and this call runs on {device.name}: give both the same device=")
+    return layout
+
+
+def restored(resident: Tensor, layout: Layout) -> Allocation:
+    """The tensor's memory, widened first if a kernel left it narrowed."""
+    source, device = resident._signature
+    if source.stored == layout.stored:
+        return allocation_of(resident)
+    return device.run(device.prepare_conversion(source, layout), [allocation_of(resident)])[0]
+
+
+def download(allocation: Allocation, layout: Layout, device: Device) -> Array:
+    array = np.empty(layout.shape, numpy_dtype(layout.dtype))
+    device.download(allocation, layout, flat_bits(array))
+    return array
+
+
+def _default_layout(shape: Shape, dtype: str) -> Layout:
+    return Layout(shape, dtype, STORED[dtype])

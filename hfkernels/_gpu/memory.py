@@ -1,0 +1,111 @@
+"""GPU buffers, and the pool that reuses them.
+
+Buffers are never destroyed, only dropped: wgpu aborts the process when queued work names a destroyed one.
+A released buffer can be taken again at once, because all work on it goes through one ordered queue.
+"""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable
+from math import prod
+
+from hfkernels._dtypes import STORED_BYTES, Layout
+from hfkernels._errors import DeviceError
+from hfkernels._gpu.native import Handle, Usage, translated_errors
+
+TENSOR_USAGE = Usage.STORAGE | Usage.COPY_SRC | Usage.COPY_DST
+_SMALLEST = 256
+#: Idle memory that a new allocation leaves alone, and the most that stays after a wait.
+_IDLE_SLACK = 32 << 20
+_IDLE_LIMIT = 1 << 30
+
+
+def byte_size(layout: Layout) -> int:
+    """A tensor's bytes, padded to whole words."""
+    return (prod(layout.shape) * STORED_BYTES[layout.stored] + 3) & ~3
+
+
+class Buffer:
+    """A wgpu buffer, or with `native` of None a stand-in for one inside a trace."""
+
+    __slots__ = ("native", "shared", "size")
+
+    def __init__(self, native: Handle, size: int, *, shared: bool = False) -> None:
+        self.native = native
+        self.size = size
+        #: Other wgpu code holds it too, so it may be destroyed at any time and is never reused.
+        self.shared = shared
+
+
+class Allocation:
+    """The use of a buffer by tensors and recordings. When the last of them lets go, the buffer is idle again."""
+
+    __slots__ = ("__weakref__", "_idle", "buffer")
+
+    def __init__(self, buffer: Buffer, idle: list[Buffer]) -> None:
+        self.buffer = buffer
+        self._idle = idle
+
+    def __del__(self) -> None:
+        # This runs on any thread at any moment, so it takes no lock: one append is atomic.
+        if not self.buffer.shared:
+            self._idle.append(self.buffer)
+
+
+class Pool(ABC):
+    """Hands out buffers by size class."""
+
+    def __init__(self, largest: int) -> None:
+        self._largest = largest
+        self._idle: defaultdict[int, list[Buffer]] = defaultdict(list)
+
+    def size_class(self, size: int) -> int:
+        """Round up by at most an eighth, so that shapes which vary still share buffers."""
+        if size > self._largest:
+            raise DeviceError(f"a tensor of {size:,} bytes is past this device's maxBufferSize of {self._largest:,}")
+        step = max(_SMALLEST, 1 << max(0, size.bit_length() - 4))
+        return min(max(_SMALLEST, -(-size // step) * step), self._largest & ~3)
+
+    def take(self, size_class: int) -> Allocation:
+        idle = self._idle[size_class]
+        return Allocation(idle.pop() if idle else self._create(size_class), idle)
+
+    @abstractmethod
+    def _create(self, size: int) -> Buffer: ...
+
+
+class DevicePool(Pool):
+    """Real buffers. It grows only when the idle ones, all dropped, would not make room."""
+
+    def __init__(self, device: Handle, largest: int, on_drop: Callable[[set[Buffer]], None]) -> None:
+        super().__init__(largest)
+        self._device = device
+        self._on_drop = on_drop
+
+    @property
+    def idle_bytes(self) -> int:
+        return sum(size * len(idle) for size, idle in self._idle.items())
+
+    def trim(self, keep: int = _IDLE_LIMIT) -> None:
+        """Drop idle buffers, the largest first, until at most `keep` bytes of them remain."""
+        excess = self.idle_bytes - keep
+        dropped = set()
+        for size in sorted(self._idle, reverse=True) if excess > 0 else ():
+            idle = self._idle[size]
+            while idle and excess > 0:
+                dropped.add(idle.pop(0))
+                excess -= size
+        if dropped:
+            self._on_drop(dropped)
+
+    def _create(self, size: int) -> Buffer:
+        self.trim(max(_IDLE_SLACK, self.idle_bytes - size))
+        try:
+            return self._allocate(size)
+        except DeviceError:
+            self.trim(0)
+            return self._allocate(size)
+
+    def _allocate(self, size: int) -> Buffer:
+        with translated_errors(f"allocate {size:,} bytes on the GPU"):
+            return Buffer(self._device.create_buffer(label="hfkernels tensor", size=size, usage=TENSOR_USAGE), size)

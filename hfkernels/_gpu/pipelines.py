@@ -1,0 +1,93 @@
+"""Compiling a pass, and binding buffers to it."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from hfkernels._errors import DeviceError
+from hfkernels._gpu import CompileError
+from hfkernels._gpu.native import Handle, checked_lib, ffi, lib, translated_errors, wgpu
+from hfkernels._plan.values import Access, Capabilities, Dispatch
+from hfkernels._wgsl import ShaderError, adapt
+
+_MOST_PIPELINES = 1024
+
+
+class Pipeline(NamedTuple):
+    #: A C handle that keeps the pipeline alive.
+    handle: Handle
+    layout: Handle
+
+
+class Pipelines:
+    """A device's compiled shaders, the most recently used ones kept."""
+
+    def __init__(self, device: Handle, capabilities: Capabilities) -> None:
+        self._device = device
+        self._capabilities = capabilities
+        self._cached = lru_cache(_MOST_PIPELINES)(self._compile)
+        self.layout = lru_cache(_MOST_PIPELINES)(self._create_layout)
+        self.compiled = 0
+
+    def get(self, dispatch: Dispatch) -> Pipeline:
+        accesses = tuple(binding.access for binding in dispatch.bindings)
+        try:
+            return self._cached(dispatch.wgsl, accesses, dispatch.needs_zeroed_workgroup_memory)
+        except (ShaderError, CompileError) as error:
+            raise CompileError(f"{dispatch.template} (pass {dispatch.id}): {error}") from error
+
+    def bind_group(self, layout: Handle, ranges: Sequence[tuple[Handle, int, int]]) -> Handle:
+        """A C handle that binds each `(buffer, offset, size)`, and is released when dropped."""
+        entries = ffi.new("WGPUBindGroupEntry[]", len(ranges))
+        for position, (buffer, offset, size) in enumerate(ranges):
+            entry = entries[position]
+            entry.binding, entry.buffer, entry.offset, entry.size = position, buffer._internal, offset, size
+        descriptor = ffi.new("WGPUBindGroupDescriptor *")
+        descriptor.layout, descriptor.entryCount, descriptor.entries = layout._internal, len(ranges), entries
+        with translated_errors("bind tensors"):
+            group = checked_lib.wgpuDeviceCreateBindGroup(self._device._internal, descriptor)
+        return ffi.gc(group, lib.wgpuBindGroupRelease)
+
+    def _create_layout(self, accesses: tuple[Access, ...]) -> Handle:
+        # Explicit, because an automatic layout leaves out the bindings that a shader does not use.
+        entries = [
+            {"binding": position, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": access}}
+            for position, access in enumerate(accesses)
+        ]
+        with translated_errors("lay out the bindings"):
+            return self._device.create_bind_group_layout(entries=entries)
+
+    def _compile(self, wgsl: str, accesses: tuple[Access, ...], zero_workgroup_memory: bool) -> Pipeline:
+        code = adapt(
+            wgsl,
+            zero_workgroup_memory=zero_workgroup_memory,
+            features=self._capabilities.features,
+            language_features=self._capabilities.language_features,
+            limits=self._capabilities.limits,
+        )
+        layout = self.layout(accesses)
+        try:
+            with translated_errors("compile"):
+                pipeline = self._device.create_compute_pipeline(
+                    layout=self._device.create_pipeline_layout(bind_group_layouts=[layout]),
+                    compute={"module": self._shader_module(code), "entry_point": "main"},
+                )
+        except DeviceError as error:
+            if "device is lost" in str(error):
+                raise
+            raise CompileError(str(error)) from error
+        self.compiled += 1
+        return Pipeline(ffi.gc(pipeline._internal, lambda _, owner=pipeline: None), layout)
+
+    def _shader_module(self, code: str) -> Handle:
+        text = ffi.from_buffer(code.encode(errors="replace"))
+        source = ffi.new("WGPUShaderSourceWGSL *")
+        source.chain.sType, source.code.data, source.code.length = lib.WGPUSType_ShaderSourceWGSL, text, len(text)
+        descriptor = ffi.new("WGPUShaderModuleDescriptor *", {"nextInChain": ffi.addressof(source, "chain")})
+        checks = lib.WGPUShaderRuntimeChecks_BoundsChecks
+        # wgpu's guard against endless loops puts a 64-bit counter in each, which stops unrolling. It is there for
+        # C++ compilers, as under Metal, that may drop the bounds checks around a loop that never ends.
+        if self._device.adapter.info["backend_type"] != "Vulkan":
+            checks |= lib.WGPUShaderRuntimeChecks_ForceLoopBounding
+        module = checked_lib.wgpuDeviceCreateShaderModuleTrusted(self._device._internal, descriptor, checks)
+        return wgpu.backends.wgpu_native.GPUShaderModule("", module, self._device)

@@ -1,0 +1,122 @@
+"""A plan made ready for one device: all that remains is to say which buffers it runs on."""
+
+from collections.abc import Collection, Sequence
+
+from hfkernels._errors import InputError
+from hfkernels._gpu.memory import Buffer, Pool, byte_size
+from hfkernels._gpu.native import Handle, Usage, translated_errors
+from hfkernels._gpu.pipelines import Pipelines
+from hfkernels._gpu.queue import Command, Launch, Queue, clear_command, copy_command
+from hfkernels._plan.values import Plan
+
+_UNIFORM_ALIGNMENT = 256
+# A binding is padded to one array element, so the padding of a tiny tensor is cleared with it.
+_SMALLEST_CLEAR = 64
+
+
+def native_of(buffer: Buffer) -> Handle:
+    if buffer.native is None:
+        raise InputError("this tensor only stands for one inside record(); return it from the function to use it")
+    return buffer.native
+
+
+class Program:
+    """Work on a row of buffers, called slots: first those that the caller gives, then new ones."""
+
+    def __init__(self) -> None:
+        #: Size classes of the new slots. The first `returned` are results, and the rest last for the call.
+        self.new_sizes: list[int] = []
+        self.returned = 0
+        self.written: set[int] = set()
+        self.touched_bytes = 0
+        self.validated = False
+        self._copies: list[tuple[int, int, int]] = []
+        self._clears: list[tuple[int, int]] = []
+
+    def commands(self, buffers: Sequence[Buffer]) -> list[Command]:
+        natives = [native_of(buffer) for buffer in buffers]
+        return [
+            *(copy_command(natives[source], 0, natives[target], 0, size) for source, target, size in self._copies),
+            *(clear_command(natives[slot], size) for slot, size in self._clears),
+            *self._launches(natives),
+        ]
+
+    def copy(self, source: int, target: int, size: int) -> "Program":
+        self.written.add(target)
+        if size:
+            self._copies.append((source, target, size))
+        return self
+
+    def clear(self, slot: int, size: int) -> "Program":
+        self.written.add(slot)
+        self._clears.append((slot, max(size, _SMALLEST_CLEAR)))
+        return self
+
+    def _launches(self, natives: Sequence[Handle]) -> list[Launch]:
+        return []
+
+
+class PlanProgram(Program):
+    """The caller gives the plan's inputs, then the outputs named in `given_outputs`, each in the plan's order."""
+
+    def __init__(
+        self, plan: Plan, given_outputs: Collection[str], device: Handle, pipelines: Pipelines, pool: Pool, queue: Queue
+    ) -> None:
+        super().__init__()
+        self._pipelines = pipelines
+        compiled = [pipelines.get(dispatch) for dispatch in plan.dispatches]
+        slots = self._assign_slots(plan, given_outputs, pool)
+        offsets = self._upload_uniforms(plan, device, queue)
+        self._passes = []
+        for dispatch, pipeline in zip(plan.dispatches, compiled, strict=True):
+            # Slot -1 is the uniform buffer.
+            ranges = tuple(
+                (-1, offsets[b.uniform], len(b.uniform)) if b.access == "uniform" else (slots[b.resource], 0, b.size)
+                for b in dispatch.bindings
+            )
+            self._passes.append((pipeline, ranges, dispatch.grid))
+            self.written.update(slots[b.resource] for b in dispatch.bindings if b.access == "storage")
+            self.touched_bytes += sum(size for _, _, size in ranges)
+
+    def _assign_slots(self, plan: Plan, given_outputs: Collection[str], pool: Pool) -> dict[str, int]:
+        given = [*plan.inputs, *(name for name in plan.outputs if name in given_outputs)]
+        slots = {name: slot for slot, name in enumerate(given)}
+        results = {name: layout for name, layout in plan.outputs.items() if name not in given_outputs}
+        copies = {name: layout for name, layout in plan.inputs.items() if name in plan.copied}
+        self.returned = len(results)
+        for slot, (name, layout) in enumerate({**results, **plan.intermediates, **copies}.items(), len(given)):
+            size = byte_size(layout)
+            self.new_sizes.append(pool.size_class(size))
+            if name in copies:
+                self.copy(slots[name], slot, size)
+            elif name in plan.zeroed:
+                self.clear(slot, size)
+            slots[name] = slot
+        return slots
+
+    def _upload_uniforms(self, plan: Plan, device: Handle, queue: Queue) -> dict[bytes, int]:
+        offsets: dict[bytes, int] = {}
+        data = bytearray()
+        for dispatch in plan.dispatches:
+            for binding in dispatch.bindings:
+                if binding.access == "uniform" and binding.uniform not in offsets:
+                    offsets[binding.uniform] = len(data)
+                    data += binding.uniform + bytes(-len(binding.uniform) % _UNIFORM_ALIGNMENT)
+        self._uniforms = None
+        if data:
+            with translated_errors("allocate uniforms"):
+                self._uniforms = device.create_buffer(size=len(data), usage=Usage.UNIFORM | Usage.COPY_DST)
+            queue.write(self._uniforms, bytes(data), unused=True)
+        return offsets
+
+    def _launches(self, natives: Sequence[Handle]) -> list[Launch]:
+        natives = [*natives, self._uniforms]
+        groups: dict[object, Handle] = {}
+        launches = []
+        for pipeline, ranges, grid in self._passes:
+            key = (pipeline.layout, ranges)
+            if key not in groups:
+                bound = [(natives[slot], offset, size) for slot, offset, size in ranges]
+                groups[key] = self._pipelines.bind_group(pipeline.layout, bound)
+            launches.append(Launch(pipeline.handle, groups[key], *grid))
+        return launches

@@ -1,0 +1,141 @@
+"""Commands, gathered in order and submitted together: a submit costs as much as dozens of dispatches."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from hfkernels._errors import DeviceError
+from hfkernels._gpu.native import Handle, checked_lib, ffi, lib, translated_errors
+
+#: A batch is submitted at either size, so that the GPU works while the host prepares the next.
+_BATCH_COMMANDS = 48
+_BATCH_BYTES = 2 << 30
+#: Submissions after which the host waits for the GPU, which bounds the memory that they hold.
+_MOST_IN_FLIGHT = 256
+_SPIN_SECONDS = 0.001
+
+
+class Launch(NamedTuple):
+    """One dispatch, as C handles."""
+
+    pipeline: Handle
+    bind_group: Handle
+    x: int
+    y: int
+    z: int
+
+
+#: A launch, or a function that records something else on a command encoder.
+Command = Launch | Callable[[Handle], object]
+
+
+def copy_command(source: Handle, source_offset: int, target: Handle, target_offset: int, size: int) -> Command:
+    return lambda encoder: lib.wgpuCommandEncoderCopyBufferToBuffer(
+        encoder, source._internal, source_offset, target._internal, target_offset, size
+    )
+
+
+def clear_command(target: Handle, size: int) -> Command:
+    return lambda encoder: lib.wgpuCommandEncoderClearBuffer(encoder, target._internal, 0, size)
+
+
+class Queue:
+    """The one ordered stream of a device's work. Its callers hold the device's lock."""
+
+    def __init__(self, device: Handle, on_loss: Callable[[str], None]) -> None:
+        self._device = device._internal
+        self._queue = device.queue._internal
+        self._on_loss = on_loss
+        self._commands: list[Command] = []
+        self._bytes = 0
+        self._has_writes = False
+        self._in_flight = 0
+        #: While set, a batch is submitted only when it is asked for.
+        self.held = False
+
+    def add(self, commands: Sequence[Command], touched_bytes: int = 0) -> None:
+        self._commands += commands
+        self._bytes += touched_bytes
+        if (len(self._commands) >= _BATCH_COMMANDS or self._bytes >= _BATCH_BYTES) and not self.held:
+            self.flush()
+
+    def write(self, target: Handle, data: bytes | memoryview, *, unused: bool = False) -> None:
+        """Write whole words. wgpu does so before the next batch, so the present one goes first unless `unused`."""
+        if self._commands and not unused:
+            self.flush()
+        with translated_errors("upload to the GPU"):
+            checked_lib.wgpuQueueWriteBuffer(self._queue, target._internal, 0, ffi.from_buffer(data), len(data))
+        self._has_writes = True
+        # wgpu keeps a host copy of each write until a submit, so writes count for much more than their size.
+        self.add((), 64 * max(len(data), 1 << 16))
+
+    def validate(self, commands: Sequence[Command]) -> None:
+        """Raise now what the batch that holds these commands would raise later."""
+        lib.wgpuCommandBufferRelease(self._encode(commands))
+
+    def flush(self) -> None:
+        """Submit all, a long sequence in several batches."""
+        while self._commands or self._has_writes:
+            is_last = self.held or len(self._commands) < _BATCH_COMMANDS * 3 // 2
+            self._submit(len(self._commands) if is_last else _BATCH_COMMANDS)
+
+    def _submit(self, count: int) -> None:
+        try:
+            batch = [self._encode(self._commands[:count])]
+        except DeviceError as error:
+            self._on_loss(f"this device can no longer be used ({error})")
+            raise
+        # Python raises KeyboardInterrupt only as a call returns, so the batch runs exactly once.
+        try:
+            lib.wgpuQueueSubmit(self._queue, 1, batch)
+        finally:
+            del self._commands[:count]
+            self._bytes = 0
+            self._has_writes = False
+            lib.wgpuCommandBufferRelease(batch[0])
+        self._in_flight += 1
+        if self._in_flight >= _MOST_IN_FLIGHT:
+            self.wait()
+
+    def wait(self, until: Callable[[], object] = bool) -> None:
+        """Wait for `until()`, or else for all submitted work. Polling, unlike a blocking wait, lets Ctrl-C in."""
+        started = time.perf_counter()
+        while not until():
+            if lib.wgpuDevicePoll(self._device, False, ffi.NULL):
+                self._in_flight = 0
+                return
+            waited = time.perf_counter() - started
+            if waited > _SPIN_SECONDS:
+                time.sleep(min(waited / 100, 0.002))
+
+    def _encode(self, commands: Sequence[Command]) -> Handle:
+        set_pipeline, set_group = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
+        dispatch, null = lib.wgpuComputePassEncoderDispatchWorkgroups, ffi.NULL
+        with translated_errors("run on the GPU"):
+            encoder = checked_lib.wgpuDeviceCreateCommandEncoder(self._device, null)
+            compute = current = None
+            try:
+                for command in commands:
+                    if isinstance(command, tuple):
+                        pipeline, group, x, y, z = command
+                        if compute is None:
+                            compute, current = lib.wgpuCommandEncoderBeginComputePass(encoder, null), None
+                        if pipeline is not current:
+                            set_pipeline(compute, pipeline)
+                            current = pipeline
+                        set_group(compute, 0, group, 0, null)
+                        dispatch(compute, x, y, z)
+                    else:
+                        compute = _end_pass(compute)
+                        command(encoder)
+                _end_pass(compute)
+                return checked_lib.wgpuCommandEncoderFinish(encoder, null)
+            finally:
+                lib.wgpuCommandEncoderRelease(encoder)
+
+
+def _end_pass(compute: Handle) -> Handle:
+    if compute is not None:
+        checked_lib.wgpuComputePassEncoderEnd(compute)
+        lib.wgpuComputePassEncoderRelease(compute)
+    return None

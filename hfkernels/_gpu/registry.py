@@ -1,0 +1,101 @@
+"""The devices of this process: opened once, drained at exit, and fenced off in a forked child."""
+
+import atexit
+import ctypes
+import os
+import threading
+import warnings
+import weakref
+from contextlib import suppress
+
+from hfkernels._errors import DeviceError, InputError
+from hfkernels._gpu.adapters import FEATURES, Adapter, choose_adapter, describe
+from hfkernels._gpu.device import Device
+from hfkernels._gpu.native import Handle, wgpu
+
+_FORKED = (
+    "the GPU was opened before this process was forked, and a driver does not survive a fork. "
+    'Start workers with multiprocessing.get_context("spawn")'
+)
+
+_lock = threading.Lock()
+_by_adapter: dict[int, Device] = {}
+_by_name: dict[str, Device] = {}
+_by_native: "weakref.WeakValueDictionary[int, Device]" = weakref.WeakValueDictionary()
+_forked = False
+
+
+def open_device(spec: object) -> Device:
+    """The device that `spec` names; one that was lost is opened anew."""
+    if _forked:
+        raise DeviceError(_FORKED)
+    if spec is None:
+        spec = os.environ.get("HFKERNELS_DEVICE", "")
+    if isinstance(spec, str):
+        device = _by_name.get(spec)
+        return _open_named(spec) if device is None or device.is_lost else device
+    if isinstance(spec, Device):
+        return spec
+    if isinstance(spec, wgpu.GPUDevice):
+        with _lock:
+            return _by_native.get(id(spec)) or _adopt(spec)
+    raise InputError(f'device must be part of an adapter\'s name, "hardware" or a wgpu device, not {spec!r}')
+
+
+def _open_named(wanted: str) -> Device:
+    with _lock:
+        adapter = choose_adapter(wanted)
+        device = _by_adapter.get(id(adapter))
+        if device is None or device.is_lost:
+            device = _by_adapter[id(adapter)] = _adopt(_request_device(adapter))
+        first_use = wanted not in _by_name
+        _by_name[wanted] = device
+    if first_use and not wanted:
+        _warn_of_poor_choice(adapter)
+    return device
+
+
+def _request_device(adapter: Adapter) -> Handle:
+    features = [name for name in FEATURES if name in adapter.native.features]
+    try:
+        return adapter.native.request_device_sync(label="hfkernels", required_features=features)
+    except RuntimeError as error:
+        raise DeviceError(f"cannot open {adapter}: {error}") from error
+
+
+def _adopt(native: Handle) -> Device:
+    device = _by_native[id(native)] = Device(native, describe(native.adapter, native.features, native.limits))
+    return device
+
+
+def _warn_of_poor_choice(adapter: Adapter) -> None:
+    if adapter.is_software:
+        problem = f"no GPU was found, so kernels run slowly on the software adapter {adapter}."
+    elif adapter.backend == "OpenGL":
+        problem = f"no Vulkan driver was found, so kernels run on {adapter}, without float16 or subgroups."
+    else:
+        return
+    if adapter.may_cut_loops_short:
+        problem += " Old Mesa versions end loops after 65,535 iterations, which gives wrong results: upgrade Mesa."
+    warnings.warn(f"{problem} Name the adapter in HFKERNELS_DEVICE to accept it.", RuntimeWarning, stacklevel=2)
+
+
+@atexit.register
+def _drain() -> None:
+    """A driver that is unloaded while it works can crash the exiting process."""
+    for device in list(_by_native.values()):
+        with suppress(DeviceError):
+            device.synchronize()
+
+
+def _fence_off() -> None:
+    global _forked
+    for device in list(_by_native.values()):
+        _forked = True
+        device.lose(_FORKED)
+        # Releasing the device would wait for driver threads that the child does not have.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(device))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_fence_off)

@@ -1,0 +1,139 @@
+"""Moving arrays to and from the GPU, in chunks through reused staging buffers.
+
+The host fills or empties one chunk while the GPU copies another, and casts to or from the stored element as it does.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hfkernels._errors import DeviceError
+from hfkernels._gpu.native import Handle, Usage, checked_lib, ffi, lib, translated_errors
+from hfkernels._gpu.queue import Queue, copy_command
+from hfkernels._parallel import map_slices
+
+_CHUNK_BYTES = 32 << 20
+_CHUNKS_IN_FLIGHT = 2
+#: Up to this size, wgpu's own upload is quicker than a submit of ours.
+_DIRECT_UPLOAD_BYTES = 2 << 20
+_SMALLEST_UPLOAD = 64
+
+# wgpu may still call the callback of a staging buffer that was given up.
+_callbacks_of_abandoned_buffers: list[Handle] = []
+
+
+class _Staging:
+    """A buffer that the host can map."""
+
+    def __init__(self, device: Handle, queue: Queue, size: int, *, for_reading: bool) -> None:
+        usage = Usage.MAP_READ | Usage.COPY_DST if for_reading else Usage.MAP_WRITE | Usage.COPY_SRC
+        with translated_errors("allocate a staging buffer"):
+            self.buffer = device.create_buffer(label="hfkernels staging", size=size, usage=usage)
+        self.size = size
+        self._queue = queue
+        self._mode = lib.WGPUMapMode_Read if for_reading else lib.WGPUMapMode_Write
+        self._statuses: list[int] = []
+        # The callback runs no Python code, where a Ctrl-C would be swallowed. It ignores all but its first argument.
+        self.callback = ffi.callback("void(int)", self._statuses.append)
+        self._callback_info = ffi.new("WGPUBufferMapCallbackInfo *")
+        self._callback_info.mode = lib.WGPUCallbackMode_AllowProcessEvents
+        self._callback_info.callback = ffi.cast("WGPUBufferMapCallback", self.callback)
+
+    def request_map(self, size: int) -> None:
+        self._statuses.clear()
+        with translated_errors("map a staging buffer"):
+            checked_lib.wgpuBufferMapAsync(self.buffer._internal, self._mode, 0, size, self._callback_info[0])
+
+    def exchange(self, array: NDArray[Any], stored: np.dtype[Any]) -> None:
+        """Once the map is granted, fill `array` from the buffer or the buffer from `array`, and unmap."""
+        while not self._statuses:
+            self._queue.wait(self._statuses.__len__)
+        if self._statuses != [lib.WGPUMapAsyncStatus_Success]:
+            raise DeviceError("cannot map a staging buffer: the device was lost or is out of memory")
+        size = _padded(array.size * stored.itemsize)
+        mapped = np.frombuffer(ffi.buffer(lib.wgpuBufferGetMappedRange(self.buffer._internal, 0, size), size), stored)
+
+        def copy(part: slice) -> None:
+            if self._mode == lib.WGPUMapMode_Read:
+                np.copyto(array[part], mapped[part], casting="unsafe")
+            else:
+                np.copyto(mapped[part], array[part], casting="unsafe")
+
+        map_slices(copy, array.size, stored.itemsize)
+        if self._mode == lib.WGPUMapMode_Write:
+            mapped[array.size :] = 0
+        with translated_errors("unmap a staging buffer"):
+            checked_lib.wgpuBufferUnmap(self.buffer._internal)
+
+
+class Transfers:
+    """A device's uploads and downloads. Its callers hold the device's lock, and give flat arrays."""
+
+    def __init__(self, device: Handle, queue: Queue) -> None:
+        self._device = device
+        self._queue = queue
+        self._rings: dict[bool, list[_Staging]] = {False: [], True: []}
+
+    def upload(self, array: NDArray[Any], stored: np.dtype[Any], target: Handle) -> None:
+        size = _padded(array.size * stored.itemsize)
+        if size <= _DIRECT_UPLOAD_BYTES:
+            # The padding of a tiny tensor may be bound with it, so it must not hold an earlier tensor's bytes.
+            size = max(size, min(_SMALLEST_UPLOAD, target.size & ~3))
+            if array.dtype != stored or array.nbytes != size or not array.flags.c_contiguous:
+                padded = np.zeros(size // stored.itemsize, stored)
+                np.copyto(padded[: array.size], array, casting="unsafe")
+                array = padded
+            self._queue.write(target, array.data.cast("B"))
+            return
+        with self._ring(size, _CHUNKS_IN_FLIGHT, for_reading=False) as ring:
+            for chunk, offset, chunk_size in _chunks(array, stored):
+                staging = ring[0]
+                staging.request_map(chunk_size)
+                staging.exchange(chunk, stored)
+                self._queue.add([copy_command(staging.buffer, 0, target, offset, chunk_size)])
+                self._queue.flush()
+                ring.append(ring.pop(0))
+
+    def download(self, source: Handle, stored: np.dtype[Any], array: NDArray[Any]) -> None:
+        chunks = list(_chunks(array, stored))
+        depth = min(len(chunks), _CHUNKS_IN_FLIGHT)
+        with self._ring(_padded(array.size * stored.itemsize), depth, for_reading=True) as ring:
+            for position in range(-depth, len(chunks)):
+                staging = ring[position % depth]
+                if position >= 0:
+                    staging.exchange(chunks[position][0], stored)
+                if position + depth < len(chunks):
+                    _, offset, size = chunks[position + depth]
+                    self._queue.add([copy_command(source, offset, staging.buffer, 0, size)])
+                    self._queue.flush()
+                    staging.request_map(size)
+
+    @contextmanager
+    def _ring(self, size: int, depth: int, *, for_reading: bool) -> Iterator[list[_Staging]]:
+        """Staging buffers, all given up if the transfer is cut short: submitting a mapped one aborts the process."""
+        size = min(_CHUNK_BYTES, 1 << size.bit_length())
+        ring = [staging for staging in self._rings[for_reading] if staging.size >= size]
+        self._rings[for_reading] = []
+        while len(ring) < depth:
+            ring.append(_Staging(self._device, self._queue, size, for_reading=for_reading))
+        try:
+            yield ring
+        except BaseException:
+            _callbacks_of_abandoned_buffers.extend(staging.callback for staging in ring)
+            raise
+        self._rings[for_reading] = ring
+
+
+def _padded(size: int) -> int:
+    return (size + 3) & ~3
+
+
+def _chunks(array: NDArray[Any], stored: np.dtype[Any]) -> Iterator[tuple[NDArray[Any], int, int]]:
+    """Each piece of `array`, with its offset and size on the GPU."""
+    step = _CHUNK_BYTES // stored.itemsize
+    for start in range(0, array.size, step):
+        chunk = array[start : start + step]
+        yield chunk, start * stored.itemsize, _padded(chunk.size * stored.itemsize)
