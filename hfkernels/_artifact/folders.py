@@ -92,8 +92,6 @@ def local_override(repo_id: str) -> Path | None:
     for entry in filter(str.strip, os.environ.get("LOCAL_KERNELS", "").split(os.pathsep)):
         name, _, folder = (part.strip() for part in entry.partition("="))
         if not name or not folder:
-            raise InputError(
-                f"LOCAL_KERNELS has the entry {entry!r}; write it as org/name=folder, with {os.pathsep!r} between entries"
-            )
+            raise InputError(f"LOCAL_KERNELS has the entry {entry!r}; expected org/a=folder{os.pathsep}org/b=folder")
         overrides[name] = Path(folder)
     return overrides.get(repo_id)

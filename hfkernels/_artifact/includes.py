@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Callable
 
-from hfkernels._artifact.limits import MAX_INCLUDE_DEPTH, MAX_TEMPLATE_CHARACTERS
+from hfkernels._artifact.limits import MAX_INCLUDE_DEPTH, MAX_INCLUDES, MAX_TEMPLATE_CHARACTERS
 from hfkernels._artifact.metadata import check_path
 from hfkernels._errors import KernelNotFoundError, ManifestError
 
@@ -17,7 +17,7 @@ def inline_includes(name: str, read: Callable[[str], str]) -> str:
     `read` gets a name relative to the kernel's root, and raises `KeyError` or a `KernelError` if there is no such file.
     """
     inlined: dict[str, str] = {}
-    characters = 0
+    characters = includes = 0
 
     def expand(file: str, chain: tuple[str, ...], where: str) -> str:
         nonlocal characters
@@ -38,7 +38,10 @@ def inline_includes(name: str, read: Callable[[str], str]) -> str:
         line, counted = 1, 0
 
         def paste(tag: re.Match[str]) -> str:
-            nonlocal line, counted
+            nonlocal line, counted, includes
+            includes += 1
+            if includes > MAX_INCLUDES:
+                raise ManifestError(f"{name} is over the limit of {MAX_INCLUDES:,} includes")
             line += text.count("\n", counted, tag.start())
             counted = tag.start()
             place = f"{file}, line {line}"

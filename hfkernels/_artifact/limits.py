@@ -9,6 +9,7 @@ MAX_TOTAL_BYTES = 64 * MIB
 MAX_PATH_LENGTH = 200
 MAX_TEMPLATE_CHARACTERS = 2 * MIB
 MAX_INCLUDE_DEPTH = 32
+MAX_INCLUDES = 1000
 
 
 def check_file_size(name: str, size: int) -> None:

@@ -17,11 +17,13 @@ METADATA = "metadata.json"
 MANIFEST = "manifest.json"
 SIDECAR = "hfkernels.json"
 WRITTEN_MANIFEST_SPEC = "2.1"
+MAX_VERSION = 999_999_999
 
-Version = Annotated[int, msgspec.Meta(ge=0, le=999_999_999)]
+Version = Annotated[int, msgspec.Meta(ge=0, le=MAX_VERSION)]
 
 # The browser loader's rule, except that no segment ends in a dot: "." is no name, and Windows drops a last dot.
 _PATH = re.compile(r"[A-Za-z0-9._-]+(?<!\.)(/[A-Za-z0-9._-]+(?<!\.))*")
+_HUB_NAME = re.compile(r"(?!.*(--|\.\.|\.git$))\w([\w.-]{0,94}\w)?", re.ASCII)
 
 
 class Backend(msgspec.Struct, frozen=True):
@@ -52,6 +54,11 @@ class Metadata(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def manifest_spec(self) -> str:
         return self.webgpu.manifest_spec
+
+
+def is_hub_name(name: str) -> bool:
+    """Whether the Hub takes `name` for an owner or a repo. An op id must pass, since it names its repo."""
+    return _HUB_NAME.fullmatch(name) is not None
 
 
 def check_path(path: str, where: str) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
@@ -15,13 +14,19 @@ from hfkernels._artifact.documents import decode_json, decode_text, decode_toml,
 from hfkernels._artifact.files import TEMPLATE_SUFFIXES, KernelFiles, OpName
 from hfkernels._artifact.includes import inline_includes
 from hfkernels._artifact.limits import SizeBudget
-from hfkernels._artifact.metadata import MANIFEST, SIDECAR, Version, check_path, parse_metadata, write_metadata
+from hfkernels._artifact.metadata import (
+    MANIFEST,
+    SIDECAR,
+    Version,
+    check_path,
+    is_hub_name,
+    parse_metadata,
+    write_metadata,
+)
 from hfkernels._errors import ManifestError
 
 CONFIG = "kernel.toml"
 _OPTIONAL_DOCUMENTS = (SIDECAR, "test.json", "bench.json")
-# The op id is also the repo's name, so it follows the Hub's rule for those.
-_OP_ID = re.compile(r"(?!.*(--|\.\.|\.git$))\w[\w.-]{0,94}\w", re.ASCII)
 
 
 class SourceConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -53,7 +58,7 @@ class _Variant(msgspec.Struct):
 class _Outline(OpName):
     """As much of a manifest as says which templates it uses. The contract layer validates the rest."""
 
-    variants: list[_Variant] = []
+    variants: tuple[_Variant, ...] = ()
 
 
 def read_source_config(folder: str | os.PathLike[str]) -> SourceConfig:
@@ -71,7 +76,7 @@ def assemble(folder: Path) -> KernelFiles:
     files = {name: _read_text(folder / name).encode() for name in documents}
     where = str(folder / MANIFEST)
     outline = decode_json(files[MANIFEST], where, _Outline)
-    if not _OP_ID.fullmatch(outline.op_id):
+    if not is_hub_name(outline.op_id):
         raise ManifestError(
             f"{where}: the op id {outline.op_id!r} cannot be a repo's name. Use at most 96 letters, digits, '_',"
             " and single '.' or '-' between them"

@@ -1,0 +1,88 @@
+"""Turns whatever the Hub client raises into a `KernelError` that says what to do."""
+
+import re
+
+from hfkernels._errors import HubError, KernelError, KernelNotFoundError
+
+_LOG_IN = "run `hf auth login`, set HF_TOKEN or pass token="
+
+
+class HubUnavailableError(HubError):
+    """The Hub gave no usable answer. Unlike a refusal, this says nothing about the repo, so the cache may stand in."""
+
+
+class HubRefusedError(HubError):
+    """The Hub answered, and said no."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class CacheError(HubError):
+    """The cache folder cannot be written."""
+
+
+class RepoMissingError(KernelNotFoundError):
+    """The repo does not exist, or this token cannot see it."""
+
+
+class RevisionMissingError(KernelNotFoundError):
+    """The repo has no such branch, tag or commit."""
+
+
+class FileMissingError(KernelNotFoundError):
+    """The commit has no such file."""
+
+
+def translate(error: BaseException, subject: str, endpoint: str, token: str | None) -> KernelError:
+    """`subject` is what was asked for, such as a repo id. The result holds neither the token nor a URL's password."""
+    translated = _translate(_root_cause(error), subject, endpoint)
+    message = re.sub(r"(?<=://)[^/@\s]+@", "", str(translated))
+    translated.args = (message.replace(token, "<token>") if token else message,)
+    return translated
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """Downloads wrap the real failure in a general one."""
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    wrapped = isinstance(error, LocalEntryNotFoundError) or type(error) is ValueError
+    return error.__cause__ if wrapped and error.__cause__ else error
+
+
+def _translate(error: BaseException, subject: str, endpoint: str) -> KernelError:
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.GatedRepoError):
+        return HubRefusedError(f"{subject} is gated: ask for access on its page at {endpoint}, then {_LOG_IN}", 403)
+    if isinstance(error, errors.RepositoryNotFoundError):
+        return RepoMissingError(f"{endpoint} has no kernel repo {subject}. If it is private, {_LOG_IN}")
+    if isinstance(error, errors.RevisionNotFoundError):
+        return RevisionMissingError(f"{subject} has no such revision")
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        return FileMissingError(f"{subject} has no such file: {error.server_message}")
+    if isinstance(error, errors.HfHubHTTPError):
+        status = error.response.status_code
+        detail = f" ({error.server_message[:500]})" if error.server_message else ""
+        answer = f"{subject}: {endpoint} answered {status}{detail}"
+        if status == 429:
+            return HubUnavailableError(f"{answer}. That is its rate limit: wait a few minutes, or {_LOG_IN}")
+        if status == 408 or status >= 500:
+            return HubUnavailableError(f"{answer}. Try again later")
+        if status == 401:
+            return HubRefusedError(f"{answer}. The token is missing, wrong or expired: {_LOG_IN}", status)
+        return HubRefusedError(answer, status)
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        return HubUnavailableError(f"{subject}: this needs the Hub, but HF_HUB_OFFLINE is set")
+    if isinstance(error, errors.LocalTokenNotFoundError | errors.OIDCError):
+        return HubRefusedError(f"{subject}: no token could be had; {_LOG_IN} ({error})", 401)
+    if isinstance(error, TimeoutError):
+        return HubUnavailableError(
+            f"{subject}: {error} from {endpoint}, which may be down or limiting requests."
+            " HFKERNELS_HUB_TIMEOUT sets the wait"
+        )
+    # The client wraps socket errors in its own types, so an errno comes from the file system.
+    if isinstance(error, OSError) and error.errno is not None:
+        return CacheError(f"{subject}: cannot write to the cache: {error}")
+    return HubUnavailableError(f"{subject}: no usable answer from {endpoint} ({type(error).__name__}: {error})")

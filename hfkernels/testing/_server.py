@@ -1,0 +1,125 @@
+"""The loopback HTTP server behind `LocalHub`, and the faults that it can act out."""
+
+import contextlib
+import re
+import socket
+import socketserver
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler
+from typing import Any, NamedTuple
+
+from hfkernels.testing._routes import Exchange, Reply
+from hfkernels.testing._store import Store
+
+
+class Request(NamedTuple):
+    """One line of the request log. `user` names the token's account; the token itself is not kept."""
+
+    method: str
+    path: str
+    user: str | None
+
+
+@dataclass
+class Fault:
+    """Acts on the next `times` requests in whose `"METHOD /path"` the pattern is found.
+
+    `act` gets a function that answers the request, and returns the reply to send, or None to drop the connection.
+    """
+
+    pattern: str
+    times: int | None
+    act: Callable[[Callable[[], Reply]], Reply | None]
+
+
+@dataclass
+class State:
+    """What outlives a stop and restart of the server."""
+
+    store: Store = field(default_factory=Store)
+    requests: list[Request] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    lock: threading.RLock = field(default_factory=threading.RLock)
+
+    def take_fault(self, request: Request) -> Fault | None:
+        with self.lock:
+            self.requests.append(request)
+            for fault in self.faults:
+                if fault.times != 0 and re.search(fault.pattern, f"{request.method} {request.path}"):
+                    fault.times = fault.times and fault.times - 1
+                    return fault
+        return None
+
+
+# Not http.server's class, which looks up the host's name when it binds, and that can take seconds.
+class Server(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    allow_reuse_address = sys.platform != "win32"
+    request_queue_size = 128
+
+    def __init__(self, state: State, port: int) -> None:
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.state = state
+        self.port = self.server_address[1]
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self._connections: set[Any] = set()
+        threading.Thread(target=self.serve_forever, args=(0.02,), name="LocalHub", daemon=True).start()
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        self._connections.add(request)
+        super().process_request(request, client_address)
+
+    def shutdown_request(self, request: Any) -> None:
+        self._connections.discard(request)
+        super().shutdown_request(request)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        # A client that goes away is no fault of the server's.
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
+
+    def stop(self) -> None:
+        self.shutdown()
+        self.server_close()
+        for connection in self._connections.copy():
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: Server
+
+    def _serve(self) -> None:
+        state = self.server.state
+        size = int(self.headers.get("Content-Length", 0))
+        body = self.rfile.read(size)
+        if len(body) < size:
+            raise ConnectionAbortedError
+        account = state.store.accounts.get(self.headers.get("Authorization", "").removeprefix("Bearer "))
+
+        def answer() -> Reply:
+            with state.lock:
+                return Exchange(state.store, self.server.endpoint, self.path, body, account).answer(self.command)
+
+        fault = state.take_fault(Request(self.command, self.path, account.name if account else None))
+        reply = fault.act(answer) if fault else answer()
+        if reply is None:
+            raise ConnectionAbortedError
+        headers = {"Content-Length": str(len(reply.body)), **reply.headers}
+        self.send_response(reply.status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(reply.body)
+            self.close_connection |= len(reply.body) < int(headers["Content-Length"])
+
+    do_GET = do_HEAD = do_POST = do_DELETE = do_PUT = _serve
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Requests go to the hub's own log, not to stderr."""
