@@ -2,11 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
+from hfkernels._contract.manifest import Access as Access
 from hfkernels._dtypes import Layout, TensorType
+from hfkernels._errors import InputError
 
-Access = Literal["read-only-storage", "storage", "uniform"]
+
+class NeedsValues(InputError):
+    """An output's shape depends on the contents of the inputs in `ports`: plan again with their `values`."""
+
+    ports: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -94,3 +99,27 @@ class Plan:
     #: Passes with an empty grid, and copies that an alias makes needless, are left out.
     dispatches: tuple[Dispatch, ...]
     index_ranges: tuple[IndexRange, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Explanation:
+    """Which variant a call would run and why no other. Printing it shows the passes, grids and WGSL too."""
+
+    #: `None` if no variant fits.
+    variant: str | None
+    #: For every other variant, why it lost.
+    reasons: Mapping[str, str]
+    plan: Plan | None
+
+    def __repr__(self) -> str:
+        lines = [f"variant: {self.variant}" if self.variant else "no variant fits"]
+        lines += [f"  not {variant}: {reason}" for variant, reason in self.reasons.items()]
+        if plan := self.plan:
+            for kind, tensors in (("input", plan.inputs), ("output", plan.outputs), ("scratch", plan.intermediates)):
+                lines += [f"{kind} {name}: {layout.dtype} {list(layout.shape)}" for name, layout in tensors.items()]
+            for dispatch in plan.dispatches:
+                bound = ", ".join(binding.resource or "(uniform)" for binding in dispatch.bindings)
+                lines.append(f"pass {dispatch.id}: {dispatch.template}, grid {dispatch.grid}, binds {bound}")
+            for wgsl, dispatch in {dispatch.wgsl: dispatch for dispatch in plan.dispatches}.items():
+                lines += ["", f"// pass {dispatch.id}: {dispatch.template}", wgsl]
+        return "\n".join(lines)

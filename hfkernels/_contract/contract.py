@@ -1,0 +1,106 @@
+"""From a kernel's verified files to its contract."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+from packaging.version import InvalidVersion, Version
+
+from hfkernels._artifact.documents import decode_text
+from hfkernels._artifact.includes import inline_includes
+from hfkernels._contract import rules
+from hfkernels._contract.documents import UPGRADE_ADVICE, convert, parse_json
+from hfkernels._contract.manifest import Manifest, Port
+from hfkernels._contract.recipes import Recipe, make_recipe
+from hfkernels._contract.sidecar import SIDECAR_FORMAT, Sidecar
+from hfkernels._contract.upgrade import upgrade_manifest
+from hfkernels._errors import ManifestError
+
+_MANIFEST = "manifest.json"
+_SIDECAR = "hfkernels.json"
+_MAX_PROBLEMS_SHOWN = 20
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Contract:
+    """All that is known of a kernel before it is called. Expressions and templates are compiled on first use."""
+
+    op_id: str
+    manifest: Manifest
+    sidecar: Sidecar
+    #: The source of each pass's shader, includes inlined.
+    templates: Mapping[str, str]
+    #: The variants by id, in the order in which they are tried.
+    recipes: Mapping[str, Recipe]
+    #: The second name by which a manifestSpec 1.0 kernel's expressions know a port.
+    port_aliases: Mapping[str, str]
+
+    def allowed_dtypes(self, port: Port | str) -> tuple[str, ...]:
+        """The logical dtypes that the manifest lists for a port."""
+        if isinstance(port, str):
+            port = self.manifest.inputs.get(port) or self.manifest.outputs[port]
+        return rules.allowed_dtypes(self.manifest, port)
+
+    def input_name(self, name: str) -> str | None:
+        """The manifest's name for an input that is given by that name or by its ONNX one."""
+        if name in self.manifest.inputs:
+            return name
+        return next((own for own, port in self.manifest.inputs.items() if port.onnx == name), None)
+
+
+def load_contract(files: Mapping[str, bytes], manifest_spec: str) -> Contract:
+    """Parse and check the files of `build/webgpu`, given the `manifestSpec` of their `metadata.json`."""
+    is_legacy = _is_legacy(manifest_spec)
+    document = parse_json(_MANIFEST, _read(files, _MANIFEST))
+    document, aliases = upgrade_manifest(document) if is_legacy else (document, {})
+    manifest = convert(_MANIFEST, document, Manifest)
+    named = (replace(variant, id=variant.id or f"variant_{index}") for index, variant in enumerate(manifest.variants))
+    manifest = replace(manifest, variants=tuple(named))
+    _refuse(_MANIFEST, rules.manifest_problems(manifest))
+
+    recipes = [make_recipe(manifest, variant) for variant in sorted(manifest.variants, key=lambda v: -v.priority)]
+    if not is_legacy:
+        _refuse(_MANIFEST, rules.reserved_name_problems(manifest, recipes))
+    templates = _templates(files, (step.shader for recipe in recipes for step in recipe.steps))
+    sidecar = _sidecar(files)
+    _refuse(_SIDECAR, rules.sidecar_problems(sidecar, manifest, templates))
+    by_id = {recipe.variant.id: recipe for recipe in recipes}
+    return Contract(f"{manifest.domain}.{manifest.name}", manifest, sidecar, templates, by_id, aliases)
+
+
+def _is_legacy(manifest_spec: str) -> bool:
+    try:
+        version = Version(manifest_spec)
+    except InvalidVersion:
+        version = Version("0")
+    if version.major != 2 and version != Version("1.0"):
+        raise ManifestError(f"manifestSpec is {manifest_spec!r}, and this release reads 1.0 and 2.x. {UPGRADE_ADVICE}")
+    return version.major == 1
+
+
+def _read(files: Mapping[str, bytes], name: str) -> bytes:
+    if name not in files:
+        raise ManifestError(f"the kernel needs the file {name!r}, and does not have it")
+    return files[name]
+
+
+def _templates(files: Mapping[str, bytes], shaders: Iterable[str]) -> dict[str, str]:
+    def read_text(name: str) -> str:
+        return decode_text(files[name], name)
+
+    return {name: inline_includes(name, read_text) for name in dict.fromkeys(shaders)}
+
+
+def _sidecar(files: Mapping[str, bytes]) -> Sidecar:
+    if _SIDECAR not in files:
+        return Sidecar(format=1)
+    document = parse_json(_SIDECAR, files[_SIDECAR])
+    if (found := document.get("format", SIDECAR_FORMAT)) != SIDECAR_FORMAT:
+        raise ManifestError(f"{_SIDECAR} has format {found!r}; this release reads {SIDECAR_FORMAT}. {UPGRADE_ADVICE}")
+    return convert(_SIDECAR, document, Sidecar)
+
+
+def _refuse(name: str, problems: Iterator[str]) -> None:
+    if shown := list(itertools.islice(problems, _MAX_PROBLEMS_SHOWN)):
+        raise ManifestError("\n".join(f"{name}: {problem}" for problem in shown))

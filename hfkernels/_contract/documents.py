@@ -1,0 +1,86 @@
+"""JSON files to typed values, within limits, with errors that name the place."""
+
+import json
+import re
+from typing import Any, NoReturn, TypeVar
+
+import msgspec
+
+from hfkernels._artifact.documents import decode_text
+from hfkernels._errors import ManifestError
+
+MAX_BYTES = 4 << 20
+MAX_DEPTH = 32
+UPGRADE_ADVICE = "If the kernel is newer than this release, upgrade hfkernels or pin an earlier revision."
+
+T = TypeVar("T")
+
+
+def parse_json(name: str, data: bytes) -> dict[str, Any]:
+    """The file's top-level object, without its `$comment` keys."""
+    if len(data) > MAX_BYTES:
+        raise ManifestError(f"{name} has {len(data):,} bytes; the limit is {MAX_BYTES:,}")
+    text = decode_text(data, name)
+    try:
+        document = json.loads(text, object_pairs_hook=_object, parse_int=_integer, parse_constant=_no_constant)
+        _check_nested(document, MAX_DEPTH)
+    except RecursionError:
+        raise ManifestError(f"{name} nests deeper than the limit of {MAX_DEPTH} levels") from None
+    except ValueError as error:
+        raise ManifestError(f"{name} is not valid JSON: {error}") from error
+    if not isinstance(document, dict):
+        raise ManifestError(f"{name} must hold a JSON object")
+    return document
+
+
+def convert(name: str, document: dict[str, Any], kind: type[T]) -> T:
+    """Validate a parsed file against the type that describes it."""
+    try:
+        return msgspec.convert(document, kind)
+    except msgspec.ValidationError as error:
+        problem = _name_map_entry(str(error), document, kind)
+        unknown = problem.startswith(("Object contains unknown field", "Invalid enum value"))
+        raise ManifestError(f"{name}: {problem}." + (f" {UPGRADE_ADVICE}" if unknown else "")) from None
+
+
+def _name_map_entry(problem: str, document: dict[str, Any], kind: type) -> str:
+    """msgspec writes `[...]` for a map's key; find the key, since an author needs it."""
+    section = re.search(r"`\$\.(\w+)\[\.\.\.\]", problem)
+    if section and isinstance(entries := document.get(section[1]), dict):
+        for key, entry in entries.items():
+            try:
+                msgspec.convert({section[1]: {key: entry}}, kind)
+            except msgspec.ValidationError as error:
+                if str(error) == problem:
+                    return problem.replace(section[0], f"`$.{section[1]}.{key}")
+    return problem
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    entries: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in entries:
+            raise ValueError(f"the key {key!r} appears twice in one object")
+        if key != "$comment" or not isinstance(value, str):
+            entries[key] = value
+    return entries
+
+
+def _integer(text: str) -> int | float:
+    """Numbers are doubles, as they are to a browser."""
+    number = float(text)
+    return int(number) if abs(number) <= 2**53 and text != "-0" else number
+
+
+def _no_constant(text: str) -> NoReturn:
+    raise ValueError(f"{text} is not a JSON number")
+
+
+def _check_nested(value: object, levels: int) -> None:
+    if isinstance(value, str):
+        value.encode()  # An escape can spell half of a surrogate pair, which no later stage could write out.
+    elif isinstance(value, dict | list):
+        if levels == 0:
+            raise RecursionError
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check_nested(item, levels - 1)

@@ -1,0 +1,197 @@
+"""Variants with every default filled in and every name looked up, so that planning a call does neither."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hfkernels._contract.manifest import (
+    Access,
+    BindingEntry,
+    Count,
+    Formula,
+    Grid,
+    Manifest,
+    Pass,
+    Repeat,
+    UniformField,
+    Variant,
+)
+from hfkernels._errors import ManifestError
+
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+FOLD_WIDTH = "device.limits.maxComputeWorkgroupsPerDimension"
+
+
+class Buffer(NamedTuple):
+    """A storage binding of a port or an intermediate."""
+
+    name: str
+    resource: str
+    access: Access
+    element_type: str | None
+    length: int | str | None
+
+
+class Uniform(NamedTuple):
+    """A uniform binding, its fields padded to a multiple of four."""
+
+    name: str
+    struct_name: str
+    fields: tuple[UniformField, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Step:
+    """A pass that runs a shader."""
+
+    id: str
+    shader: str
+    derive: Mapping[str, Formula]
+    bindings: tuple[Buffer | Uniform, ...]
+    buffers: tuple[Buffer, ...]
+    #: The WGSL lines that declare its uniform structs.
+    structs: tuple[str, ...]
+    grid: tuple[Count, Count, Count]
+    #: `(source, target)` resources, if all that the pass does is copy the one to the other.
+    copies: frozenset[tuple[str, str]]
+
+
+class Group(NamedTuple):
+    """Passes that are repeated."""
+
+    id: str
+    repeat: Repeat
+    body: tuple["Step | Group", ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Recipe:
+    """A variant, ready for planning."""
+
+    variant: Variant
+    body: tuple[Step | Group, ...]
+    #: Every step of `body` once, groups opened.
+    steps: tuple[Step, ...]
+    #: The most that any one step binds.
+    storage_buffers: int
+    uniform_buffers: int
+
+
+def make_recipe(manifest: Manifest, variant: Variant) -> Recipe:
+    body = _Resolver(manifest, variant).body(variant.passes)
+    steps = tuple(_steps(body))
+    storage = max(len(step.buffers) for step in steps)
+    uniform = max(len(step.bindings) - len(step.buffers) for step in steps)
+    return Recipe(variant, body, steps, storage, uniform)
+
+
+def _steps(body: tuple[Step | Group, ...]) -> Iterator[Step]:
+    for item in body:
+        if isinstance(item, Step):
+            yield item
+        else:
+            yield from _steps(item.body)
+
+
+class _Resolver:
+    def __init__(self, manifest: Manifest, variant: Variant) -> None:
+        self._manifest = manifest
+        self._variant = variant
+        self._scratch = {intermediate.id for intermediate in variant.intermediates}
+
+    def body(self, passes: tuple[Pass, ...]) -> tuple[Step | Group, ...]:
+        return tuple(self._item(item, item.id or f"pass_{index}") for index, item in enumerate(passes))
+
+    def _item(self, item: Pass, pass_id: str) -> Step | Group:
+        place = f"manifest.json: variant {self._variant.id!r}, pass {pass_id!r}"
+        if item.repeat or item.passes:
+            if not (item.repeat and item.passes) or item.shader or item.bindings or item.dispatch or item.derive:
+                raise ManifestError(f"{place}: a repeat group has `repeat` and `passes`, and no shader of its own")
+            return Group(pass_id, item.repeat, self.body(item.passes))
+        try:
+            return self._step(item, pass_id)
+        except ManifestError as error:
+            raise ManifestError(f"{place}: {error}") from None
+
+    def _step(self, item: Pass, pass_id: str) -> Step:
+        if not (item.shader and item.bindings and item.dispatch):
+            raise ManifestError("a pass needs `shader`, `bindings` and `dispatch`")
+        bindings = tuple(map(self._binding, item.bindings))
+        _check_identifiers("binding", [binding.name for binding in bindings])
+        buffers = tuple(binding for binding in bindings if isinstance(binding, Buffer))
+        resources = {buffer.name: buffer.resource for buffer in buffers}
+        for name in (name for alias in item.view_alias for name in (alias.input, alias.output)):
+            if name not in resources:
+                raise ManifestError(f"viewAlias names {name!r}, which is not one of its storage bindings")
+        copies = frozenset((resources[alias.input], resources[alias.output]) for alias in item.view_alias)
+        structs = _declare_structs([binding for binding in bindings if isinstance(binding, Uniform)])
+        return Step(pass_id, item.shader, item.derive, bindings, buffers, structs, _axes(item.dispatch), copies)
+
+    def _binding(self, item: str | BindingEntry) -> Buffer | Uniform:
+        manifest = self._manifest
+        handle, entry = (item, manifest.bindings.get(item, BindingEntry())) if isinstance(item, str) else (None, item)
+        name = entry.name or handle or entry.arg or entry.scratch
+        if name is None:
+            raise ManifestError("a binding needs `name`, `arg` or `scratch`")
+        if entry.struct or entry.buffer == "uniform":
+            if not entry.struct or entry.buffer not in (None, "uniform"):
+                raise ManifestError(f"binding {name!r}: a `struct` and a uniform `buffer` go together")
+            return Uniform(name, entry.struct_name, _padded(entry.struct))
+        if scratch := entry.scratch or (name if name in self._scratch else None):
+            if scratch not in self._scratch:
+                raise ManifestError(f"binding {name!r}: the variant has no intermediate {scratch!r}")
+            return Buffer(name, scratch, entry.buffer or "storage", entry.element_type, entry.length)
+        port = entry.arg or name
+        if port not in manifest.inputs and port not in manifest.outputs:
+            raise ManifestError(f"binding {name!r}: there is no port or intermediate {port!r}")
+        access = entry.buffer or ("storage" if port in manifest.outputs else "read-only-storage")
+        return Buffer(name, port, access, entry.element_type, entry.length)
+
+
+def _check_identifiers(kind: str, names: list[str]) -> None:
+    """These names are written into WGSL, so they must be nothing more than names."""
+    seen = set()
+    for name in names:
+        if not _IDENTIFIER.fullmatch(name):
+            raise ManifestError(f"the {kind} name {name!r} is not a WGSL identifier")
+        if name in seen:
+            raise ManifestError(f"the {kind} name {name!r} is used twice")
+        seen.add(name)
+
+
+def _padded(fields: tuple[UniformField, ...]) -> tuple[UniformField, ...]:
+    names = [field.name for field in fields]
+    _check_identifiers("uniform field", names)
+    free = (name for index in itertools.count() if (name := f"_pad{index}") not in names)
+    return fields + tuple(UniformField(name, "u32", 0) for name in itertools.islice(free, -len(fields) % 4))
+
+
+def _declare_structs(uniforms: list[Uniform]) -> tuple[str, ...]:
+    lines: dict[str, str] = {}
+    for uniform in uniforms:
+        members = ", ".join(f"{field.name}: {field.type}" for field in uniform.fields)
+        line = f"struct {uniform.struct_name} {{ {members} }};"
+        if lines.setdefault(uniform.struct_name, line) != line:
+            raise ManifestError(f"two different structs are named {uniform.struct_name!r}; set `structName`")
+    _check_identifiers("struct", list(lines))
+    return tuple(lines.values())
+
+
+def _axes(grid: Grid) -> tuple[Count, Count, Count]:
+    """The three counts. A total is folded over the first two axes that are not given."""
+    given = (grid.x, grid.y, grid.z)
+    fill: list[Count]
+    if grid.workgroups is None and grid.threads is None and grid.workgroup_size is None and grid.x is not None:
+        fill = [1, 1]
+    else:
+        by_threads = grid.threads is not None
+        if by_threads == (grid.workgroups is not None) or by_threads != (grid.workgroup_size is not None):
+            raise ManifestError("`dispatch` needs `x`, or `workgroups`, or `threads` with `workgroupSize`")
+        if given.count(None) < 2:
+            raise ManifestError("a folded `dispatch` takes at most one of `x`, `y` and `z`")
+        total = f"ceilDiv(({grid.threads}), ({grid.workgroup_size}))" if by_threads else f"({grid.workgroups})"
+        fill = [f"min({total}, {FOLD_WIDTH})", f"ceilDiv({total}, {FOLD_WIDTH})", 1]
+    x, y, z = (fill.pop(0) if count is None else count for count in given)
+    return x, y, z

@@ -1,0 +1,103 @@
+"""A pass's bindings: their sizes and uniform bytes for the runtime, and their declarations for the shader."""
+
+import math
+import re
+import struct
+from collections.abc import Mapping
+from functools import lru_cache
+
+from hfkernels._contract.manifest import UniformField
+from hfkernels._contract.recipes import Buffer, Step, Uniform
+from hfkernels._dtypes import Layout
+from hfkernels._errors import InputError, ManifestError
+from hfkernels._plan.arguments import INTEGER_RANGES, float32_bytes
+from hfkernels._plan.call import WGSL_ELEMENTS, Call
+from hfkernels._plan.formulas import Scope, evaluate, is_missing
+from hfkernels._plan.limits import byte_size, check_fits
+from hfkernels._plan.values import Binding
+
+_ELEMENT = re.compile(
+    r"""(?: (?: atomic | vec(?P<lanes>[234]) ) < )?  (?P<scalar> f16 | [fiu]32 | [iu]64 )  (?P<close> > )?
+        | vec (?P<short_lanes>[234]) (?P<suffix>[fhiu])""",
+    re.VERBOSE,
+)
+
+
+def bind(step: Step, call: Call, tensors: Mapping[str, Layout], scope: Scope) -> tuple[tuple[Binding, ...], str]:
+    """The bindings of one run of `step`, and the text of `env.wgsl.resourceDeclarations`."""
+    _check_conflicts(step)
+    bindings, lines = [], list(step.structs)
+    for index, entry in enumerate(step.bindings):
+        if isinstance(entry, Uniform):
+            words = b"".join([_uniform_word(field, call, scope) for field in entry.fields])
+            binding = Binding("uniform", size=len(words), uniform=words)
+            declaration = f"var<uniform> {entry.name}: {entry.struct_name}"
+        else:
+            binding, declaration = _bind_buffer(entry, call, tensors, scope)
+        bindings.append(binding)
+        lines.append(f"@group(0) @binding({index}) {declaration};")
+    return tuple(bindings), "\n".join(lines)
+
+
+def _check_conflicts(step: Step) -> None:
+    resources = [buffer.resource for buffer in step.buffers]
+    for buffer in step.buffers:
+        if buffer.access == "storage" and resources.count(buffer.resource) > 1:
+            raise ManifestError(f"{buffer.resource!r} is bound as writable and once more, which WebGPU forbids")
+
+
+def _bind_buffer(entry: Buffer, call: Call, tensors: Mapping[str, Layout], scope: Scope) -> tuple[Binding, str]:
+    layout = tensors.get(entry.resource)
+    if layout is None:
+        raise InputError(f"the variant that was chosen needs the optional tensor {entry.resource!r}")
+    check_fits(entry.resource, layout, call.capabilities, "maxStorageBufferBindingSize")
+    element = _looked_up(entry.element_type, scope) if entry.element_type else WGSL_ELEMENTS[layout.stored]
+    stride = _element_bytes(element) if isinstance(element, str) else None
+    if stride is None:
+        raise ManifestError(f"binding {entry.name!r}: {element!r:.80} is not a WGSL scalar, vector or atomic type")
+    size = max(byte_size(layout), stride, 4)
+    if entry.length is not None:
+        length = _looked_up(entry.length, scope)
+        if type(length) is not int or length < 1:
+            raise ManifestError(f"binding {entry.name!r}: the length {length!r:.80} is not a positive integer")
+        if length * stride > size or not math.prod(layout.shape):
+            raise InputError(
+                f"{entry.resource!r}, of shape {list(layout.shape)}, is too small for {length} x {element}"
+            )
+        element = f"{element}, {length}u"
+    mode = "read_write" if entry.access == "storage" else "read"
+    return Binding(entry.access, entry.resource, size), f"var<storage, {mode}> {entry.name}: array<{element}>"
+
+
+def _looked_up(value: int | str, scope: Scope) -> object:
+    if not (isinstance(value, str) and value.startswith("$")):
+        return value
+    if value[1:] not in scope:
+        raise ManifestError(f"a binding refers to {value}, which is neither a derive nor a type variable in use")
+    return scope[value[1:]]
+
+
+@lru_cache(maxsize=128)
+def _element_bytes(element: str) -> int | None:
+    """The stride of an array of `element`, or `None` if that is not a plain type."""
+    match = _ELEMENT.fullmatch(re.sub(" ?([<>]) ?", r"\1", element))
+    if not match or ("<" in element) != bool(match["close"]):
+        return None
+    lanes = int(match["lanes"] or match["short_lanes"] or 1)
+    bits = int(match["scalar"][1:]) if match["scalar"] else 16 if match["suffix"] == "h" else 32
+    return (4 if lanes == 3 else lanes) * bits // 8
+
+
+def _uniform_word(field: UniformField, call: Call, scope: Scope) -> bytes:
+    value = evaluate(field.value, scope) if field.value is not None else call.args.get(field.name)
+    if is_missing(value):
+        value = evaluate(field.default, scope)
+    if is_missing(value) and (field.internal if field.required is None else not field.required):
+        value = 0
+    if field.type == "f32":
+        if type(value) in (int, float) and not math.isnan(value):
+            return float32_bytes(value)
+    elif type(value) in (int, float) and value % 1 == 0 and int(value) in INTEGER_RANGES[field.type]:
+        return struct.pack("<I", int(value) & 0xFFFFFFFF)
+    source = "" if field.value is None else f" (`{field.value}`)"
+    raise InputError(f"the uniform {field.name!r}{source} comes to {value!r:.80}, which is not a valid {field.type}")

@@ -1,0 +1,155 @@
+"""A request that has been checked against the contract, and the scope in which expressions see it."""
+
+import math
+from functools import lru_cache
+
+from hfkernels._contract import Contract, Port
+from hfkernels._dialect import NameSet, builtin_functions
+from hfkernels._dtypes import CARRIERS, STORED, Layout, TensorType
+from hfkernels._errors import InputError
+from hfkernels._plan.arguments import check_names, checked_args, checked_attrs, checked_tunables
+from hfkernels._plan.formulas import Scope
+from hfkernels._plan.limits import DEFAULT_DEVICE_LIMITS, MAX_GRID, checked_shape, device_limit
+from hfkernels._plan.values import Capabilities, Request
+
+#: The WGSL type of each stored element.
+WGSL_ELEMENTS = {
+    "float32": "f32",
+    "float16": "f16",
+    "int32": "i32",
+    "uint32": "u32",
+    "int64": "vec2<u32>",
+    "uint8": "u32",
+}
+
+
+class Call:
+    """The tensors and settings of one call. Outputs that the caller did not describe are added as they are inferred."""
+
+    def __init__(self, contract: Contract, request: Request, capabilities: Capabilities) -> None:
+        manifest = contract.manifest
+        self.contract, self.request, self.capabilities = contract, request, capabilities
+        check_names("input", request.inputs, manifest.inputs)
+        check_names("output", request.outputs, manifest.outputs)
+        self.args = checked_args(manifest, request.args)
+        self.attrs = checked_attrs(manifest, request.attrs)
+        self.tunables = checked_tunables(manifest, request.tunables)
+        self.tensors: dict[str, Layout] = {}
+        #: For each type variable in use, the first port that has it.
+        self.binders: dict[str, str] = {}
+
+        for name, port in manifest.inputs.items():
+            if name in request.inputs:
+                self.add("input", name, port, request.inputs[name])
+            elif not port.optional:
+                raise InputError(f"the input {name!r} is required (the inputs are: {', '.join(manifest.inputs)})")
+        self.output_names = [
+            name
+            for name, port in manifest.outputs.items()
+            if (name in request.inputs if name in manifest.inputs else name in request.outputs or not port.optional)
+        ]
+        for name, described in request.outputs.items():
+            if name in manifest.inputs:
+                self._check_in_place(name, described)
+            elif described is not None:
+                self.add("output", name, manifest.outputs[name], described)
+
+    def _check_in_place(self, name: str, described: TensorType | None) -> None:
+        given = self.request.inputs.get(name)
+        if given is None or (described and (tuple(described.shape), described.dtype) != given):
+            raise InputError(f"{name!r} is updated in place: as an output it is the input of that name")
+
+    def add(self, kind: str, name: str, port: Port, tensor: TensorType) -> None:
+        shape = checked_shape(name, tensor.shape)
+        # Kernels read a scalar as the first element, and exporters often give it the shape [1].
+        if isinstance(port.rank, int) and len(shape) != port.rank and (port.rank, shape) != (0, (1,)):
+            raise InputError(f"the {kind} {name!r} must have rank {port.rank}, but its shape is {list(shape)}")
+        dtype = self._logical_dtype(kind, name, port, tensor.dtype)
+        if port.variable and (first := self.binders.setdefault(port.variable, name)) != name:
+            bound = self.tensors[first].dtype
+            if dtype != bound:
+                fix = f"cast it with .astype({bound!r})" if kind == "input" else f"make it {bound}"
+                raise InputError(f"the {kind} {name!r} is {dtype}, but must match {first!r}, which is {bound}: {fix}")
+        projected = dtype == "int64" and port.storage
+        self.tensors[name] = Layout(shape, dtype, projected or ("uint8" if port.layout else STORED[dtype]))
+
+    def _logical_dtype(self, kind: str, name: str, port: Port, dtype: str) -> str:
+        allowed = self.contract.allowed_dtypes(port)
+        if dtype in allowed:
+            return dtype
+        if dtype == port.storage and "int64" in allowed:
+            return "int64"
+        if CARRIERS.get(dtype) in allowed and port.dtype in self.contract.sidecar.moved and not port.storage:
+            return dtype
+        raise wrong_dtype(kind, name, dtype, allowed)
+
+    def check_aliases(self) -> None:
+        """Once the outputs are known: a tensor that is given as input and output must suit both ports."""
+        targets: dict[str, str] = {name: name for name in self.output_names}
+        for source, target in sorted(self.request.aliases):
+            if source not in self.tensors or target not in self.output_names:
+                raise InputError(f"{source!r} and {target!r} are not an input and an output of this call")
+            if targets.setdefault(source, target) != target:
+                raise InputError(f"one tensor cannot be written as both {targets[source]!r} and {target!r}")
+            given, written = self.tensors[source], self.tensors[target]
+            if (given.dtype, math.prod(given.shape)) != (written.dtype, math.prod(written.shape)):
+                raise InputError(
+                    f"{source!r} cannot also be the output {target!r}, {written.dtype} {list(written.shape)}"
+                )
+
+    @property
+    def has_float16(self) -> bool:
+        return any(layout.dtype == "float16" for layout in self.tensors.values())
+
+    def element_types(self) -> dict[str, str]:
+        """The WGSL element of each type variable in use."""
+        return {variable: WGSL_ELEMENTS[self.tensors[name].stored] for variable, name in self.binders.items()}
+
+    def scope(self) -> Scope:
+        """The base scope, with the tensors known so far."""
+        manifest = self.contract.manifest
+        shapes, ranks, tensor_dtypes = {}, {}, {}
+        for name, (shape, dtype, stored) in self.tensors.items():
+            for key in (self.contract.port_aliases.get(name, name), name):
+                shapes[key], ranks[key] = list(shape), len(shape)
+                tensor_dtypes[key] = stored if dtype == "int64" else CARRIERS.get(dtype, dtype)
+        bound = [(variable, self.tensors[name]) for variable, name in self.binders.items()]
+        supplied = self.tensors.keys() | self.request.outputs.keys()
+        return _device_scope(self.capabilities) | {
+            "shapes": shapes,
+            "ranks": ranks,
+            "tensorDtypes": tensor_dtypes,
+            "dtypes": self.element_types(),
+            "logicalDtypes": {variable: CARRIERS.get(layout.dtype, layout.dtype) for variable, layout in bound},
+            "present": {name: name in supplied for name in (*manifest.inputs, *manifest.outputs)},
+            "args": self.args,
+            "attrs": self.attrs,
+            "tunables": {name: tunable.default for name, tunable in manifest.tunables.items()} | self.tunables,
+            "repeat": {},
+            "derive": {},
+        }
+
+
+def wrong_dtype(kind: str, name: str, dtype: str, allowed: tuple[str, ...], condition: str = "") -> InputError:
+    family = ("float32", "float16") if "float" in dtype else ("int64", "int32", "uint32")
+    nearest = next((other for other in (*family, "float32") if other in allowed), allowed[0])
+    fix = f": cast it, for example with .astype({nearest!r})" if kind == "input" else ""
+    return InputError(f"the {kind} {name!r} is {dtype}, but{condition} it must be {' or '.join(allowed)}{fix}")
+
+
+@lru_cache(maxsize=16)
+def device_view(capabilities: Capabilities) -> dict[str, object]:
+    """The value of `device` in expressions."""
+    known = {key: value for key, value in capabilities.adapter_info.items() if value is not None}
+    return {
+        "features": NameSet(capabilities.features),
+        "wgslLanguageFeatures": NameSet(capabilities.language_features),
+        "limits": {name: device_limit(capabilities, name) for name in (*DEFAULT_DEVICE_LIMITS, *capabilities.limits)},
+        "adapterInfo": {"vendor": "", "architecture": "", "isFallbackAdapter": False} | known,
+    }
+
+
+@lru_cache(maxsize=16)
+def _device_scope(capabilities: Capabilities) -> Scope:
+    functions = builtin_functions("shader-f16" in capabilities.features)
+    return {**functions, "device": device_view(capabilities), "DISPATCH_FOLD_WIDTH": MAX_GRID}

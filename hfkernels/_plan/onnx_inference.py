@@ -1,0 +1,89 @@
+"""Output shapes from ONNX's shape inference, for the ops whose manifests have no expression for them."""
+
+import importlib.util
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from hfkernels._dtypes import TensorType
+from hfkernels._errors import InputError
+from hfkernels._plan.call import Call
+from hfkernels._plan.values import NeedsValues
+
+if TYPE_CHECKING:
+    from hfkernels._plan.onnx_mapping import OnnxMapping
+
+#: An input can hold shapes, axes or pads only if it is a scalar or a list no longer than this.
+MAX_VALUE_ELEMENTS = 64
+
+
+def what_to_pass(names: Sequence[str]) -> str:
+    described = ", ".join(f"{name!r}: (shape, dtype)" for name in names)
+    return f"pass outputs={{{described}}} to kernel.run"
+
+
+def infer_with_onnx(call: Call, names: Sequence[str], values: Mapping[str, Any] | None) -> dict[str, TensorType]:
+    """The type of each output in `names`, or an error that says what to pass or install."""
+    unstated = f"the manifest gives no shape for {', '.join(map(repr, names))}"
+    if importlib.util.find_spec("onnx") is None:
+        raise InputError(f"{unstated}: install hfkernels[onnx] to have it inferred, or {what_to_pass(names)}")
+    from hfkernels._plan.onnx_mapping import onnx_mapping
+
+    mapping = onnx_mapping(call.contract)
+    if mapping is None:
+        raise InputError(f"{unstated}, and ONNX has no rule for this op: {what_to_pass(names)}")
+    inputs = {name: call.tensors[name].shape for name in call.request.inputs}
+    small = [name for name, shape in inputs.items() if len(shape) <= 1 and math.prod(shape) <= MAX_VALUE_ELEMENTS]
+    known = {name: values[name] for name in small if name in values} if values else {}
+    inferred = _infer(mapping, call, known)
+    if all(name in inferred for name in names):
+        return {name: inferred[name] for name in names}
+
+    unread = tuple(name for name in small if name not in known)
+    advice = (
+        f"pass {' and '.join(map(repr, unread))} as host arrays if the shape follows from them, or " if unread else ""
+    )
+    message = f"{unstated}, and it depends on the contents of the inputs: {advice}{what_to_pass(names)}"
+    if unread and values is None:
+        needs = NeedsValues(message)
+        needs.ports = unread
+        raise needs
+    raise InputError(message)
+
+
+def _infer(mapping: "OnnxMapping", call: Call, values: Mapping[str, Any]) -> dict[str, TensorType]:
+    """The outputs whose every extent ONNX can tell."""
+    import numpy as np
+    from onnx import checker, helper, numpy_helper, shape_inference
+
+    try:
+        node, arrays = mapping.to_node(call.request.inputs, call.args, call.attrs, call.output_names)
+        arrays |= {name: np.asarray(value, call.tensors[name].dtype) for name, value in values.items()}
+        tensors = {name: (call.tensors[name].dtype, call.tensors[name].shape) for name in call.request.inputs}
+        tensors |= {name: (array.dtype.name, array.shape) for name, array in arrays.items()}
+        types = {
+            name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+            for name, (dtype, shape) in tensors.items()
+        }
+        data = {name: numpy_helper.from_array(array) for name, array in arrays.items()}
+        results = shape_inference.infer_node_outputs(mapping.schema, node, types, data, opset_imports=[mapping.opset])
+    except (
+        shape_inference.InferenceError,
+        checker.ValidationError,
+        ArithmeticError,
+        LookupError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise InputError(f"ONNX's rules for {mapping.schema.name} refuse this call: {error}") from error
+    inferred = {}
+    for name in call.output_names:
+        result = results.get(mapping.output_value(name))
+        tensor = result.tensor_type if result else None
+        if tensor and tensor.elem_type and tensor.HasField("shape"):
+            extents = tensor.shape.dim
+            if all(extent.HasField("dim_value") for extent in extents):
+                dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+                inferred[name] = TensorType(tuple(extent.dim_value for extent in extents), dtype)
+    return inferred

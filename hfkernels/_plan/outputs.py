@@ -1,0 +1,85 @@
+"""The shape and dtype of each output that the caller did not describe."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hfkernels._contract import Port
+from hfkernels._dtypes import Shape, TensorType
+from hfkernels._errors import InputError
+from hfkernels._plan.call import Call
+from hfkernels._plan.limits import checked_shape
+from hfkernels._plan.onnx_inference import infer_with_onnx, what_to_pass
+from hfkernels._plan.preview import Preview
+
+_ONNX_DTYPES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    12: "uint32",
+}
+#: The attributes by which ONNX ops choose their output's dtype.
+_DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+
+
+def infer_outputs(call: Call, preview: Preview, values: Mapping[str, Any] | None) -> None:
+    """Add the missing outputs to `call`, and check the shapes of those that the caller described."""
+    manifest = call.contract.manifest
+    ports = {name: manifest.outputs[name] for name in call.output_names if name not in manifest.inputs}
+    shapes = {
+        name: checked_shape(name, preview.evaluate(port.shape))
+        for name, port in ports.items()
+        if port.shape is not None
+    }
+    unknown = [name for name in ports if name not in shapes and name not in call.tensors]
+    from_onnx = infer_with_onnx(call, unknown, values) if unknown else {}
+    for name, port in ports.items():
+        if name in call.tensors:
+            _check_described(name, call.tensors[name].shape, shapes.get(name))
+            continue
+        shape, suggested = from_onnx.get(name) or (shapes[name], None)
+        call.add("output", name, port, TensorType(shape, _dtype(call, name, port, suggested)))
+
+
+def _check_described(name: str, described: Shape, expected: Shape | None) -> None:
+    if expected is not None and described != expected:
+        raise InputError(f"the output {name!r} has shape {list(expected)} for these inputs, not {list(described)}")
+
+
+def _dtype(call: Call, name: str, port: Port, suggested: str | None) -> str:
+    if port.variable is None:
+        return port.dtype or "float32"
+    if port.variable in call.binders:
+        return call.tensors[call.binders[port.variable]].dtype
+    allowed = call.contract.allowed_dtypes(port)
+    if chosen := _chosen_by_attribute(call, allowed):
+        return chosen
+    if len(allowed) == 1:
+        return allowed[0]
+    if suggested is not None:
+        return suggested
+    inputs = (call.tensors[name] for name in call.contract.manifest.inputs if name in call.tensors)
+    for layout in inputs:
+        if (dtype := layout.stored if layout.dtype == "int64" else layout.dtype) in allowed:
+            return dtype
+    raise InputError(
+        f"the output {name!r} may be {' or '.join(allowed)}, and nothing says which: {what_to_pass([name])}"
+    )
+
+
+def _chosen_by_attribute(call: Call, allowed: tuple[str, ...]) -> str | None:
+    if call.contract.manifest.domain != "ai.onnx":
+        return None
+    for attribute in _DTYPE_ATTRIBUTES:
+        if code := call.attrs.get(attribute):
+            if type(code) is not int or _ONNX_DTYPES.get(code) not in allowed:
+                codes = ", ".join(f"{code} ({dtype})" for code, dtype in _ONNX_DTYPES.items() if dtype in allowed)
+                raise InputError(
+                    f"the attribute {attribute!r} must be one of the ONNX codes {codes}, not {code!r:.200}"
+                )
+            return _ONNX_DTYPES[code]
+    return None

@@ -1,0 +1,141 @@
+"""A chosen variant's passes, unrolled and decided."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+from hfkernels._contract.recipes import Group, Recipe, Step, Uniform
+from hfkernels._dialect import DialectError
+from hfkernels._dtypes import STORED, Layout
+from hfkernels._errors import DeviceError, InputError, KernelError, ManifestError
+from hfkernels._plan import limits
+from hfkernels._plan.bindings import bind
+from hfkernels._plan.call import Call
+from hfkernels._plan.formulas import ExpressionFailed, Scope, derive, evaluate, leaves
+from hfkernels._plan.shaders import render
+from hfkernels._plan.values import Dispatch
+
+#: Copying this many scope entries, or printing this many characters of them, costs about one unit of pass work.
+_ITEMS_PER_UNIT = 32
+
+
+class Schedule:
+    """The dispatches of one call, and the resources that they touch."""
+
+    def __init__(self, call: Call, recipe: Recipe, scope: Scope) -> None:
+        variant = recipe.variant
+        self._call = call
+        self._work = 0
+        self._shaders: set[str] = set()
+        self._wgsl_characters = 0
+        self.dispatches: list[Dispatch] = []
+        self.bound: set[str] = set()
+        self.written: set[str] = set()
+
+        tunables = {
+            name: tunable.default for name, tunable in (call.contract.manifest.tunables | variant.tunables).items()
+        }
+        scope = derive(variant.derive, scope | {"tunables": tunables | call.tunables})
+        scratch = {
+            item.id: _scratch(item.id, evaluate(item.shape, scope), item.dtype) for item in variant.intermediates
+        }
+        self._tensors = call.tensors | scratch
+        # Unrolling comes first, so that a variant of too many passes is refused before any is rendered.
+        self._iterations = 0
+        runs = list(self._unroll(recipe.body, scope.copy(), {}))
+        scope = call.element_types() | scope
+        for step, counters in runs:
+            try:
+                self._add(step, derive(step.derive, scope | {"repeat": counters}))
+            except (KernelError, ExpressionFailed) as error:
+                raise in_context(f"variant {variant.id}, pass {step.id}", error) from error.__cause__
+        self.intermediates = {name: layout for name, layout in scratch.items() if name in self.bound}
+        if (total := sum(map(limits.byte_size, self.intermediates.values()))) > limits.MAX_SCRATCH_BYTES:
+            raise InputError(f"its scratch tensors take {total:,} bytes; the limit is {limits.MAX_SCRATCH_BYTES:,}")
+
+    def _unroll(
+        self, body: tuple[Step | Group, ...], scope: Scope, counters: Mapping[str, int]
+    ) -> Iterator[tuple[Step, Mapping[str, int]]]:
+        for item in body:
+            if isinstance(item, Step):
+                self._iterations += 1
+                if self._iterations > limits.MAX_PASSES:
+                    raise ManifestError(f"the variant unrolls to more than the limit of {limits.MAX_PASSES:,} passes")
+                self._charge(_weight(item) + len(scope) // _ITEMS_PER_UNIT)
+                yield item, counters
+                continue
+            scope["repeat"] = counters
+            count, index = evaluate(item.repeat.count, scope), item.repeat.index
+            if type(count) is not int or not 0 <= count <= limits.MAX_REPEAT:
+                raise InputError(
+                    f"{item.id} would repeat {count!r:.80} times; the limits are 0 and {limits.MAX_REPEAT:,}"
+                )
+            self._charge(4 * (count + 1))
+            for at in range(count):
+                inner = {**counters, index: at, f"{index}_count": count, "index": at, "count": count}
+                yield from self._unroll(item.body, scope, inner)
+
+    def _charge(self, work: int) -> None:
+        self._work += work
+        if self._work > limits.MAX_PASS_WORK:
+            raise ManifestError(f"the unrolled passes hold more than the limit of {limits.MAX_PASS_WORK:,} values")
+
+    def _add(self, step: Step, scope: Scope) -> None:
+        call = self._call
+        is_needless_copy = step.copies and all(
+            (source, target) in call.request.aliases
+            and target not in self.written
+            and call.tensors[source].stored == call.tensors[target].stored
+            for source, target in step.copies
+        )
+        if is_needless_copy or 0 in (grid := self._grid(step, scope)):
+            return
+        bindings, declarations = bind(step, call, self._tensors, scope)
+        wgsl, characters_read = render(step.shader, declarations, call, scope)
+        self._charge((characters_read + len(declarations)) // _ITEMS_PER_UNIT // 4)
+        self._count_shader(wgsl)
+        for buffer in step.buffers:
+            self.bound.add(buffer.resource)
+            if buffer.access == "storage":
+                self.written.add(buffer.resource)
+        needs_zeroing = step.shader not in call.contract.sidecar.own_workgroup_memory
+        self.dispatches.append(Dispatch(step.id, step.shader, wgsl, bindings, grid, needs_zeroing))
+
+    def _grid(self, step: Step, scope: Scope) -> tuple[int, int, int]:
+        x, y, z = counts = [evaluate(count, scope) for count in step.grid]
+        if not all(type(count) in (int, float) and count >= 0 and count % 1 == 0 for count in counts):
+            raise InputError(f"the grid comes to {counts!r:.200}; workgroup counts must be whole and not negative")
+        limit = limits.device_limit(self._call.capabilities, "maxComputeWorkgroupsPerDimension")
+        if max(counts) > limit:
+            raise DeviceError(f"the grid comes to {counts}, and maxComputeWorkgroupsPerDimension is {limit:,}")
+        return int(x), int(y), int(z)
+
+    def _count_shader(self, wgsl: str) -> None:
+        if wgsl not in self._shaders:
+            self._shaders.add(wgsl)
+            self._wgsl_characters += len(wgsl)
+            if len(self._shaders) > limits.MAX_SHADERS or self._wgsl_characters > limits.MAX_WGSL_CHARACTERS:
+                raise ManifestError(
+                    f"one call's WGSL is over the limit of {limits.MAX_SHADERS:,} different shaders "
+                    f"or {limits.MAX_WGSL_CHARACTERS:,} characters"
+                )
+
+
+def in_context(context: str, error: KernelError | ExpressionFailed) -> KernelError:
+    """The error, its message led by `context`. An expression that fails does so because of the call's values."""
+    if isinstance(error, ExpressionFailed):
+        return InputError(f"{context}: {error}")
+    if isinstance(error, DialectError):
+        error.place = f"{context}: {error.place}" if error.place else context
+    else:
+        error.args = (f"{context}: {error}",)
+    return error
+
+
+def _scratch(name: str, shape: object, dtype: str) -> Layout:
+    return Layout(limits.checked_shape(name, shape if isinstance(shape, list) else [shape]), dtype, STORED[dtype])
+
+
+@lru_cache(maxsize=1024)
+def _weight(step: Step) -> int:
+    fields = sum(len(binding.fields) for binding in step.bindings if isinstance(binding, Uniform))
+    return len(step.bindings) + fields + sum(1 for _ in leaves(step.derive))

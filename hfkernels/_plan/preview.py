@@ -1,0 +1,70 @@
+"""Expressions that must be evaluated before the outputs are known: a sidecar's checks, and output shapes."""
+
+from functools import lru_cache
+from typing import Any
+
+from hfkernels._contract import Contract
+from hfkernels._contract.manifest import Formula
+from hfkernels._dialect import UnknownNameError, is_truthy
+from hfkernels._dtypes import CARRIERS
+from hfkernels._errors import InputError
+from hfkernels._plan.call import Call, wrong_dtype
+from hfkernels._plan.formulas import ExpressionFailed, evaluate, names_in
+
+
+class Preview:
+    """The scope of what the caller supplied, with those top-level derives that the early expressions reach."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._scope = call.scope()
+        self._failures: dict[str, ExpressionFailed] = {}
+        derived = self._scope["derive"]
+        for name, formula in _reached_derives(call.contract).items():
+            try:
+                value = self.evaluate(formula)
+                self._scope[name] = derived[name] = value.copy() if value is derived else value
+            except ExpressionFailed as failure:
+                self._failures[name] = failure
+
+    def evaluate(self, formula: Formula) -> Any:
+        """An expression that reads a failed derive fails as that derive did."""
+        try:
+            return evaluate(formula, self._scope)
+        except UnknownNameError:
+            names = names_in(formula)
+            for name, failure in self._failures.items():
+                if name in names:
+                    raise failure from None
+            raise
+
+    def run_checks(self) -> None:
+        contract = self._call.contract
+        for variable, condition in contract.sidecar.moved.items():
+            name = self._call.binders.get(variable)
+            if name and (dtype := self._call.tensors[name].dtype) in CARRIERS and not self._holds(condition):
+                kind = "input" if name in contract.manifest.inputs else "output"
+                raise wrong_dtype(kind, name, dtype, contract.allowed_dtypes(name), " with these attributes")
+        for check in contract.sidecar.checks:
+            if not self._holds(check.require):
+                raise InputError(str(self.evaluate(check.message)))
+
+    def _holds(self, condition: Formula) -> bool:
+        try:
+            return is_truthy(self.evaluate(condition))
+        except ExpressionFailed:
+            return False
+
+
+@lru_cache(maxsize=256)
+def _reached_derives(contract: Contract) -> dict[str, Formula]:
+    manifest, sidecar = contract.manifest, contract.sidecar
+    shapes = [port.shape for port in manifest.outputs.values()]
+    wanted = names_in([shapes, sidecar.moved, [[check.require, check.message] for check in sidecar.checks]])
+    # A derive sees only earlier ones, so one sweep from the end finds all that are reached.
+    reached = set()
+    for name, formula in reversed(manifest.derive.items()):
+        if name in wanted or "derive" in wanted:
+            reached.add(name)
+            wanted |= names_in(formula)
+    return {name: formula for name, formula in manifest.derive.items() if name in reached}

@@ -1,0 +1,98 @@
+"""Rendering a pass's WGSL, at most once for the values that its template reads."""
+
+import re
+import threading
+from collections import OrderedDict
+
+from hfkernels._dialect import UNDEFINED, TemplateRaised, compile_template
+from hfkernels._errors import DeviceError, InputError
+from hfkernels._plan.call import Call, device_view
+from hfkernels._plan.formulas import Scope
+
+NO_F16 = (
+    "this device lacks the feature shader-f16, so it cannot work on float16: cast to float32, or use another device"
+)
+
+_CACHE_CHARACTERS = 32 << 20
+#: Stands for the fixed cost of an entry, so that tiny shaders are bounded in number too.
+_ENTRY_CHARACTERS = 1024
+
+_COMMENT_MARK = re.compile(r"/\*|\*/|//|\n")
+_USES_F16 = re.compile(r"\bf16\b|\b(?:vec[234]|mat[234]x[234])h\b|(?<![\w.])(?:\d[\w.]*+|\.\d\w*+)(?<=h)")
+_ENABLES_F16 = re.compile(r"\benable\s+(?:\w+\s*,\s*){0,16}f16\b")
+
+
+class _TextCache:
+    """Forgets the least recently used texts once they pass a total size."""
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[object, tuple[str, int]] = OrderedDict()
+        self._characters = 0
+        self._lock = threading.Lock()
+
+    def get(self, key: object) -> str | None:
+        with self._lock:
+            if key not in self._entries:
+                return None
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
+
+    def put(self, key: object, text: str, key_characters: int) -> str:
+        with self._lock:
+            if key not in self._entries:
+                self._entries[key] = text, len(text) + key_characters + _ENTRY_CHARACTERS
+                self._characters += self._entries[key][1]
+            text = self._entries[key][0]
+            while self._characters > _CACHE_CHARACTERS:
+                self._characters -= self._entries.popitem(last=False)[1][1]
+            return text
+
+
+_cache = _TextCache()
+
+
+def render(name: str, declarations: str, call: Call, scope: Scope) -> tuple[str, int]:
+    """The shader, and the size of the values that it was looked up by. Equal shaders are one `str` object."""
+    source = call.contract.templates[name]
+    template = compile_template(source, name)
+    device = device_view(call.capabilities)
+    # repr tells 1 from True and 0 from -0.0, which compare equal but print differently.
+    values = repr([None if (value := scope.get(read, UNDEFINED)) is device else value for read in template.names])
+    key = (template, call.capabilities, declarations, values)
+    if (wgsl := _cache.get(key)) is None:
+        try:
+            text = template.render({"env": {"wgsl": {"resourceDeclarations": declarations}, "device": device}} | scope)
+        except TemplateRaised as error:
+            raise InputError(str(error)) from error
+        wgsl, uses_f16 = _with_f16_enabled(text)
+        if uses_f16 and "shader-f16" not in call.capabilities.features and call.has_float16:
+            raise DeviceError(NO_F16)
+        wgsl = _cache.put(key, _cache.put(wgsl, wgsl, 0), len(source) + len(declarations) + len(values))
+    return wgsl, len(values)
+
+
+def _with_f16_enabled(wgsl: str) -> tuple[str, bool]:
+    code = _without_comments(wgsl)
+    if not _USES_F16.search(code):
+        return wgsl, False
+    return wgsl if _ENABLES_F16.search(code) else f"enable f16;\n{wgsl}", True
+
+
+def _without_comments(wgsl: str) -> str:
+    kept, start, depth, in_line_comment = [], 0, 0, False
+    for mark in _COMMENT_MARK.finditer(wgsl):
+        was_code = not (depth or in_line_comment)
+        if in_line_comment:
+            in_line_comment = mark[0] != "\n"
+        elif mark[0] == "/*":
+            depth += 1
+        elif mark[0] == "*/" and depth:
+            depth -= 1
+        elif mark[0] == "//" and not depth:
+            in_line_comment = True
+        is_code = not (depth or in_line_comment)
+        if was_code and not is_code:
+            kept.append(wgsl[start : mark.start()])
+        elif is_code and not was_code:
+            start = mark.end()
+    return " ".join(kept if depth or in_line_comment else [*kept, wgsl[start:]])
