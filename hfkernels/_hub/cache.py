@@ -93,14 +93,21 @@ class RepoCache:
             check_digest(metadata_bytes, receipt.metadata_digest, f"{origin}: {METADATA}", authority="the cache")
         return verify_files(metadata_bytes, read, origin)
 
+    def holds(self, commit: str, metadata_digest: str) -> bool:
+        """Whether the commit would load offline. A download that had to bypass the cache leaves this false."""
+        try:
+            self.load(commit, with_cases=False, metadata_digest=metadata_digest)
+        except KernelError:
+            return False
+        return True
+
     def ref(self, revision: str) -> str | None:
         """The commit that a branch or tag pointed to when it was last loaded."""
         commit = (_read_if_there(self.folder / "refs" / revision) or b"").decode(errors="replace").strip()
         return commit if is_commit(commit) else None
 
     def move_ref(self, revision: str, commit: str) -> None:
-        if self.ref(revision) != commit:
-            self._write(self.folder / "refs" / revision, commit.encode())
+        self._write(self.folder / "refs" / revision, commit.encode())
 
     def versions(self) -> dict[int, str]:
         found = ((version_of(path.name), self.ref(path.name)) for path in self.folder.glob("refs/v*"))

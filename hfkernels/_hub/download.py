@@ -159,6 +159,8 @@ def _size_guard(name: str) -> type[tqdm]:
     """A progress bar that shows nothing and stops an oversized download: the client's only hook for either."""
 
     class SizeGuard(tqdm):
+        monitor_interval = 0  # Else each such class starts a thread that never ends.
+
         def __init__(self, *args: Any, **options: Any) -> None:
             super().__init__(*args, **{**options, "disable": True})  # type: ignore[no-untyped-call]
             check_file_size(name, options.get("total") or 0)

@@ -110,7 +110,8 @@ class _Repo:
                 raise
             return self._last_good(ref, stale, consent, outage)
         # Only now, so that an update that fails or is killed leaves the ref at files that load.
-        self._cache.move_ref(ref, kernel.commit)
+        if kernel.commit != last and self._cache.holds(kernel.commit, kernel.pin.metadata_digest):
+            self._cache.move_ref(ref, kernel.commit)
         return kernel
 
     def at_commit(self, commit: str, given: Consent | None, metadata_digest: str | None = None) -> HubKernel:

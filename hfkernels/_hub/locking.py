@@ -143,10 +143,8 @@ def download_locked(
             folders[repo_id] = write_built(kernel.files, Path(os.path.expanduser(to), repo_id))
             continue
         cache = RepoCache(cache_root(check_endpoint(endpoint), cache_dir), repo_id)
-        try:
-            cache.load(kernel.commit, with_cases=False, metadata_digest=kernel.pin.metadata_digest)
-        except KernelError:
-            raise HubError(f"{repo_id} could not be kept in the cache at {cache.root}: is it writable?") from None
+        if not cache.holds(kernel.commit, kernel.pin.metadata_digest):
+            raise HubError(f"{repo_id} could not be kept in the cache at {cache.root}: is it writable?")
         folders[repo_id] = cache.path(kernel.commit)
     return folders
 
