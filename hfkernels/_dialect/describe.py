@@ -86,8 +86,8 @@ def _source(node: Any) -> str:
             return f"{_enclosed(node.expr1)} if {_enclosed(node.test)}{otherwise}"
         case nodes.Pair():
             return f"{_source(node.key)}: {_source(node.value)}"
-    opening, closing = {nodes.List: "[]", nodes.Tuple: "()", nodes.Dict: "{}"}[type(node)]
-    return opening + ", ".join(map(_source, node.items)) + closing
+    brackets = {nodes.List: "[]", nodes.Tuple: "()", nodes.Dict: "{}"}[type(node)]
+    return brackets[0] + ", ".join(map(_source, node.items)) + brackets[1]
 
 
 def show(value: Value, depth: int = 0) -> str:

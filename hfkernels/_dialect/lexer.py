@@ -55,6 +55,8 @@ def _raw_tokens(source: str, state: str | None) -> list[tuple[int, str, str]]:
         if kind == "integer" and raw and raw[-1][1] == "integer":
             text = raw.pop()[2] + text  # jinja2 splits a number after its leading zeros.
         raw.append((line, kind, text))
+    if raw and raw[-1][1] == "comment_begin":
+        raise TemplateSyntaxError("Missing end of comment tag", raw[-1][0])
     spend(count * _STEPS_PER_TOKEN)
     return raw
 

@@ -28,8 +28,9 @@ def _matching(name: str, matches: Callable[[str, str], bool]) -> Method:
     def method(text: str, args: list[Value], named: Scope) -> bool:
         patterns = args[0] if args else UNDEFINED
         for pattern in patterns if isinstance(patterns, LISTS) else [patterns]:
-            spend_text(len(expect(pattern, f"the pattern of {name}", "a string")), 8)
-            if matches(text, pattern):
+            affix = expect(pattern, f"the pattern of {name}", "a string")
+            spend_text(len(affix), 8)
+            if matches(text, affix):
                 return True
         return False
 

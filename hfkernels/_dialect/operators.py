@@ -129,7 +129,7 @@ def exponentiate(left: Value, right: Value) -> Value:
 
 
 def signed(sign: int, value: Value) -> Value:
-    if type(value) is int and value:
+    if type(value) is int and 0 < abs(value) <= SAFE_INTEGER:
         return sign * value
     spend(2 * SLOW)
     value = _counted(value)
@@ -166,7 +166,7 @@ def strictly_equal(left: Value, right: Value) -> bool:
     if isinstance(left, str):
         if len(left) > 256:
             spend_text(len(left), 64)
-        return left == right
+        return isinstance(right, str) and left == right
     if is_number(left):
         return is_number(right) and double(left) == double(right)
     if is_nothing(left):

@@ -156,9 +156,12 @@ class DialectParser(Parser):
             return inner
         if kind == "lbracket":
             return nodes.List(self._items("rbracket", self.parse_expression))
-        if kind == "lbrace":
-            return nodes.Dict(self._items("rbrace", self._pair))
-        self.fail(f"expected an expression, got {describe_token(token)!r}", token.lineno)
+        if kind != "lbrace":
+            self.fail(f"expected an expression, got {describe_token(token)!r}", token.lineno)
+        pairs = self._items("rbrace", self._pair)
+        if self.stream.current.type in ("add", "sub"):
+            self.fail("a map cannot be followed by a sign")
+        return nodes.Dict(pairs)
 
     def _pair(self) -> nodes.Pair:
         key = self.parse_expression()
@@ -208,7 +211,7 @@ class DialectParser(Parser):
         self.stream.expect("name:in")
         items, condition = self.parse_expression(), None
         if isinstance(items, nodes.CondExpr) and items.expr2 is None:
-            items, condition = items.expr1, items.test
+            condition, items = items.test, items.expr1
         body = self.parse_statements(("name:endfor", "name:else"))
         otherwise = self.parse_statements(("name:endfor",), True) if next(self.stream).value == "else" else []
         return nodes.For(target, items, body, otherwise, condition, False, lineno=line)

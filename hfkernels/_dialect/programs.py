@@ -69,18 +69,17 @@ class Expression(_Program):
     def describe(self, scope: Scope) -> str:
         """The values of its parts, such as `ranks.data = 3, attrs.axis = 5`. Parts that fail are left out."""
         shown = []
-        with budget():
+        with budget(), suppress(DialectLimitError):
             for part in self._parts:
                 with suppress(DialectError):
-                    shown.append(f"{part.source} = {shorten(show(part.evaluate(scope)))}")
+                    shown.append(f"{part.source} = {shorten(show(part._run(scope)))}")
         return ", ".join(shown)
 
     @cached_property
     def _parts(self) -> list["Expression"]:
-        with suppress(DialectLimitError), _compiling(self._place):
+        with _compiling(self._place):
             tree = DialectParser(self.source, "variable").parse_alone()
             return [Expression(source, node) for source, node in parts(tree).items()]
-        return []
 
 
 class Template(_Program):
