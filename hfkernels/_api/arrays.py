@@ -3,6 +3,7 @@
 import operator
 import sys
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ Array = NDArray[Any]
 #: Python values, which have no dtype of their own.
 UNTYPED = (list, tuple, range, bool, int, float)
 _DLPACK_HOST_DEVICES = (1, 3)
+# NumPy's own limits, which hold for empty arrays too.
+_MOST_AXES = 64
+_MOST_ELEMENTS = 2**60
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -69,6 +73,10 @@ def as_shape(shape: Any) -> Shape:
         extents = tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
     except TypeError:
         raise InputError(f"a shape is a sequence of integers, not {shape!r}") from None
+    if len(extents) > _MOST_AXES:
+        raise InputError(f"a tensor has at most {_MOST_AXES} axes, not {len(extents)}")
+    if abs(prod(filter(None, extents))) >= _MOST_ELEMENTS:
+        raise InputError(f"the shape {list(extents)} is too large")
     return extents
 
 

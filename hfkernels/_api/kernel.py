@@ -63,12 +63,13 @@ class Kernel:
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Inputs by position or name, args and attributes by name. Returns the required outputs."""
         # A repeated call on resident tensors goes straight to its program.
+        key: tuple[object, ...] | None
         try:
             key = (*[each._signature for each in inputs], *named.items(), *map(type, named.values()))
             shortcut = self._shortcuts.get(key)
             allocations = [each._allocation for each in inputs]
         except (AttributeError, TypeError):
-            return self._call(inputs, named, None)
+            key = shortcut = None
         if shortcut is None:
             return self._call(inputs, named, key)
         device, program, signature = shortcut

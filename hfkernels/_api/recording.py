@@ -20,7 +20,8 @@ def record(fn: Callable[..., Any], *tensors: Tensor, device: object = None) -> C
     """Trace the kernel calls of `fn(*tensors)` without running them, and return a function that replays them.
 
     It takes tensors or arrays of the same shapes and dtypes, and returns new tensors in the tuples, lists and dicts
-    that `fn` returned. Only the contents of its arguments, and of tensors that `fn` captured, can vary.
+    that `fn` returned. Only the contents of its arguments, and of tensors that `fn` captured, can vary. Tensors that
+    `fn` makes are made anew by each replay, so make constants outside it.
     """
     for position, each in enumerate(tensors):
         if not isinstance(each, Tensor):

@@ -54,6 +54,11 @@ class Tensor:
         return numpy_dtype(self._signature[0].dtype)
 
     @property
+    def device(self) -> str:
+        """The name of the adapter that holds the tensor."""
+        return self._signature[1].name
+
+    @property
     def buffer(self) -> Any:
         """The wgpu buffer, which may be longer than the tensor. From now on, work on it is submitted at once."""
         layout, device = self._signature
@@ -103,7 +108,7 @@ class Tensor:
 
     def __repr__(self) -> str:
         freed = "" if hasattr(self, "_allocation") else ", freed"
-        return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self._signature[1].name!r}{freed})"
+        return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device!r}{freed})"
 
     def __reduce__(self) -> NoReturn:
         raise InputError("a Tensor belongs to this process's GPU: pickle its .numpy(), or copy it with tensor()")
@@ -123,7 +128,8 @@ def tensor(array: Any, dtype: Any = None, *, device: object = None) -> Tensor:
     if dtype is None:
         dtype = "float32" if type(array) in UNTYPED and values.dtype.kind == "f" else values.dtype
     layout = _default_layout(values.shape, dtype_name(dtype))
-    return wrap(opened.upload(flat_bits(cast(values, layout.dtype, "array")), layout), (layout, opened))
+    bits = flat_bits(cast(values, layout.dtype, "array"))
+    return wrap(opened.upload(bits, layout, opened.allocate(layout)), (layout, opened))
 
 
 def zeros(shape: Any, dtype: Any = "float32", *, device: object = None) -> Tensor:

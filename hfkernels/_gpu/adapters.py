@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 
 from hfkernels._errors import DeviceError
-from hfkernels._gpu.native import Handle, wgpu
+from hfkernels._gpu.native import Handle, set_instance_extras, wgpu
 from hfkernels._plan.values import Capabilities
 from hfkernels._wgsl import LANGUAGE_FEATURES
 
@@ -76,10 +77,12 @@ def describe(adapter: Handle, features: Collection[str], limits: Mapping[str, in
 
 @cache
 def list_adapters() -> list[Adapter]:
-    """Best first. OpenGL, which lacks float16 and subgroups, comes after every other API."""
+    """Best first. OpenGL is left out: it lacks float16 and subgroups, and its drivers are slow to load."""
+    with suppress(RuntimeError):  # The caller's own wgpu code has already made the instance.
+        set_instance_extras(backends=["Primary"])
     found = [describe(each, each.features, each.limits) for each in wgpu.gpu.enumerate_adapters_sync()]
     rank = {kind: position for position, kind in enumerate(_TYPES_BEST_FIRST)}
-    return sorted(found, key=lambda a: (a.backend == "OpenGL", rank.get(a.kind, rank["Unknown"])))
+    return sorted((a for a in found if a.backend != "OpenGL"), key=lambda a: rank.get(a.kind, rank["Unknown"]))
 
 
 def choose_adapter(wanted: str) -> Adapter:

@@ -14,7 +14,7 @@ from hfkernels._errors import DeviceError, InputError
 from hfkernels._gpu.adapters import Adapter
 from hfkernels._gpu.convert import conversion_plan
 from hfkernels._gpu.memory import TENSOR_USAGE, Allocation, Buffer, DevicePool, Pool, byte_size
-from hfkernels._gpu.native import Handle, wgpu
+from hfkernels._gpu.native import Driver, Handle, wgpu
 from hfkernels._gpu.pipelines import Pipeline, Pipelines
 from hfkernels._gpu.program import PlanProgram, Program, native_of
 from hfkernels._gpu.queue import Command, Queue
@@ -49,11 +49,12 @@ class Device:
         self.capabilities = adapter.capabilities
         self.is_lost = False
         self.lock: AbstractContextManager[object] = threading.RLock()
-        self.queue = Queue(native, self.lose)
-        self._memory = DevicePool(native, self.capabilities.limits["maxBufferSize"], self._forget)
+        self.driver = Driver(native, self.lose)
+        self.queue = Queue(self.driver)
+        self._memory = DevicePool(self.driver, self.capabilities.limits["maxBufferSize"], self._forget)
         self._pool: Pool = self._memory
-        self._pipelines = Pipelines(native, self.capabilities)
-        self._transfers = Transfers(native, self.queue)
+        self._pipelines = Pipelines(self.driver, self.capabilities)
+        self._transfers = Transfers(self.driver, self.queue)
         self._bound: dict[tuple[object, ...], list[Command]] = {}
         self._shared: weakref.WeakValueDictionary[int, Allocation] = weakref.WeakValueDictionary()
         self._trace: Trace | None = None
@@ -77,7 +78,7 @@ class Device:
 
     def prepare(self, plan: Plan, given_outputs: Collection[str] = ()) -> Program:
         with self.lock:
-            return PlanProgram(plan, given_outputs, self.native, self._pipelines, self._memory, self.queue)
+            return PlanProgram(plan, given_outputs, self.driver, self._pipelines, self._memory, self.queue)
 
     def prepare_conversion(self, source: Layout, result: Layout, *, clamp: bool = False, into: bool = False) -> Program:
         return self.prepare(conversion_plan(source, result, clamp=clamp), ["result"] if into else [])

@@ -11,7 +11,7 @@ from math import prod
 
 from hfkernels._dtypes import STORED_BYTES, Layout
 from hfkernels._errors import DeviceError
-from hfkernels._gpu.native import Handle, Usage, translated_errors
+from hfkernels._gpu.native import Driver, Handle, Usage
 
 TENSOR_USAGE = Usage.STORAGE | Usage.COPY_SRC | Usage.COPY_DST
 _SMALLEST = 256
@@ -77,9 +77,9 @@ class Pool(ABC):
 class DevicePool(Pool):
     """Real buffers. It grows only when the idle ones, all dropped, would not make room."""
 
-    def __init__(self, device: Handle, largest: int, on_drop: Callable[[set[Buffer]], None]) -> None:
+    def __init__(self, driver: Driver, largest: int, on_drop: Callable[[set[Buffer]], None]) -> None:
         super().__init__(largest)
-        self._device = device
+        self._driver = driver
         self._on_drop = on_drop
 
     @property
@@ -107,5 +107,4 @@ class DevicePool(Pool):
             return self._allocate(size)
 
     def _allocate(self, size: int) -> Buffer:
-        with translated_errors(f"allocate {size:,} bytes on the GPU"):
-            return Buffer(self._device.create_buffer(label="hfkernels tensor", size=size, usage=TENSOR_USAGE), size)
+        return Buffer(self._driver.create_buffer("tensor", size, TENSOR_USAGE), size)

@@ -1,32 +1,48 @@
 """wgpu and the C library under it. Hot paths call the library directly, which skips wgpu's struct building."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import wgpu
 from wgpu.backends.wgpu_native import ffi, lib
 from wgpu.backends.wgpu_native._api import libf as checked_lib
+from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from hfkernels._errors import DeviceError
 
-__all__ = ["Handle", "Usage", "checked_lib", "ffi", "lib", "translated_errors", "wgpu"]
+__all__ = ["Driver", "Handle", "Usage", "checked_lib", "ffi", "lib", "set_instance_extras", "wgpu"]
 
 #: A wgpu object or a C pointer to one.
 Handle = Any
 
 Usage = wgpu.BufferUsage
 
+_LOST = "the device was lost, and its tensors with it"
 
-@contextmanager
-def translated_errors(doing: str) -> Iterator[None]:
-    """Turn wgpu's errors into a `DeviceError` that says what was being done."""
-    try:
-        yield
-    except (wgpu.GPUError, wgpu.GPUPipelineError) as error:
-        cause = str(error).split("Caused by:")[-1].strip()
-        raise DeviceError(f"cannot {doing}: {cause}") from error
+
+class Driver:
+    """A wgpu device whose errors come out as `DeviceError`, and whose loss is reported wherever it shows first."""
+
+    def __init__(self, device: Handle, on_loss: Callable[[str], None]) -> None:
+        self.device = device
+        self.on_loss = on_loss
+
+    @contextmanager
+    def errors(self, doing: str, error_type: type[DeviceError] = DeviceError) -> Iterator[None]:
+        try:
+            yield
+        except (wgpu.GPUError, wgpu.GPUPipelineError) as error:
+            cause = str(error).split("Caused by:")[-1].strip()
+            if cause.endswith("device is lost"):
+                self.on_loss(_LOST)
+                raise DeviceError(_LOST) from error
+            raise error_type(f"cannot {doing}: {cause}") from error
+
+    def create_buffer(self, label: str, size: int, usage: int) -> Handle:
+        with self.errors(f"allocate {size:,} bytes on the GPU"):
+            return self.device.create_buffer(label=f"hfkernels {label}", size=size, usage=usage)
 
 
 def _parse_c_types_quickly() -> None:

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from hfkernels._errors import DeviceError
 from hfkernels._gpu import CompileError
-from hfkernels._gpu.native import Handle, checked_lib, ffi, lib, translated_errors, wgpu
+from hfkernels._gpu.native import Driver, Handle, checked_lib, ffi, lib, wgpu
 from hfkernels._plan.values import Access, Capabilities, Dispatch
 from hfkernels._wgsl import ShaderError, adapt
 
@@ -22,8 +21,9 @@ class Pipeline(NamedTuple):
 class Pipelines:
     """A device's compiled shaders, the most recently used ones kept."""
 
-    def __init__(self, device: Handle, capabilities: Capabilities) -> None:
-        self._device = device
+    def __init__(self, driver: Driver, capabilities: Capabilities) -> None:
+        self._device = driver.device
+        self._errors = driver.errors
         self._capabilities = capabilities
         self._cached = lru_cache(_MOST_PIPELINES)(self._compile)
         self.layout = lru_cache(_MOST_PIPELINES)(self._create_layout)
@@ -44,7 +44,7 @@ class Pipelines:
             entry.binding, entry.buffer, entry.offset, entry.size = position, buffer._internal, offset, size
         descriptor = ffi.new("WGPUBindGroupDescriptor *")
         descriptor.layout, descriptor.entryCount, descriptor.entries = layout._internal, len(ranges), entries
-        with translated_errors("bind tensors"):
+        with self._errors("bind tensors"):
             group = checked_lib.wgpuDeviceCreateBindGroup(self._device._internal, descriptor)
         return ffi.gc(group, lib.wgpuBindGroupRelease)
 
@@ -54,7 +54,7 @@ class Pipelines:
             {"binding": position, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": access}}
             for position, access in enumerate(accesses)
         ]
-        with translated_errors("lay out the bindings"):
+        with self._errors("lay out the bindings"):
             return self._device.create_bind_group_layout(entries=entries)
 
     def _compile(self, wgsl: str, accesses: tuple[Access, ...], zero_workgroup_memory: bool) -> Pipeline:
@@ -66,16 +66,11 @@ class Pipelines:
             limits=self._capabilities.limits,
         )
         layout = self.layout(accesses)
-        try:
-            with translated_errors("compile"):
-                pipeline = self._device.create_compute_pipeline(
-                    layout=self._device.create_pipeline_layout(bind_group_layouts=[layout]),
-                    compute={"module": self._shader_module(code), "entry_point": "main"},
-                )
-        except DeviceError as error:
-            if "device is lost" in str(error):
-                raise
-            raise CompileError(str(error)) from error
+        with self._errors("compile", CompileError):
+            pipeline = self._device.create_compute_pipeline(
+                layout=self._device.create_pipeline_layout(bind_group_layouts=[layout]),
+                compute={"module": self._shader_module(code), "entry_point": "main"},
+            )
         self.compiled += 1
         return Pipeline(ffi.gc(pipeline._internal, lambda _, owner=pipeline: None), layout)
 

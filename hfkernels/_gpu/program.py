@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from hfkernels._errors import InputError
 from hfkernels._gpu.memory import Buffer, Pool, byte_size
-from hfkernels._gpu.native import Handle, Usage, translated_errors
+from hfkernels._gpu.native import Driver, Handle, Usage
 from hfkernels._gpu.pipelines import Pipelines
 from hfkernels._gpu.queue import Command, Launch, Queue, clear_command, copy_command
 from hfkernels._plan.values import Plan
@@ -60,13 +60,13 @@ class PlanProgram(Program):
     """The caller gives the plan's inputs, then the outputs named in `given_outputs`, each in the plan's order."""
 
     def __init__(
-        self, plan: Plan, given_outputs: Collection[str], device: Handle, pipelines: Pipelines, pool: Pool, queue: Queue
+        self, plan: Plan, given_outputs: Collection[str], driver: Driver, pipelines: Pipelines, pool: Pool, queue: Queue
     ) -> None:
         super().__init__()
         self._pipelines = pipelines
         compiled = [pipelines.get(dispatch) for dispatch in plan.dispatches]
         slots = self._assign_slots(plan, given_outputs, pool)
-        offsets = self._upload_uniforms(plan, device, queue)
+        offsets = self._upload_uniforms(plan, driver, queue)
         self._passes = []
         for dispatch, pipeline in zip(plan.dispatches, compiled, strict=True):
             # Slot -1 is the uniform buffer.
@@ -94,7 +94,7 @@ class PlanProgram(Program):
             slots[name] = slot
         return slots
 
-    def _upload_uniforms(self, plan: Plan, device: Handle, queue: Queue) -> dict[bytes, int]:
+    def _upload_uniforms(self, plan: Plan, driver: Driver, queue: Queue) -> dict[bytes, int]:
         offsets: dict[bytes, int] = {}
         data = bytearray()
         for dispatch in plan.dispatches:
@@ -104,8 +104,7 @@ class PlanProgram(Program):
                     data += binding.uniform + bytes(-len(binding.uniform) % _UNIFORM_ALIGNMENT)
         self._uniforms = None
         if data:
-            with translated_errors("allocate uniforms"):
-                self._uniforms = device.create_buffer(size=len(data), usage=Usage.UNIFORM | Usage.COPY_DST)
+            self._uniforms = driver.create_buffer("uniforms", len(data), Usage.UNIFORM | Usage.COPY_DST)
             queue.write(self._uniforms, bytes(data), unused=True)
         return offsets
 

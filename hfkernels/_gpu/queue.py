@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from hfkernels._errors import DeviceError
-from hfkernels._gpu.native import Handle, checked_lib, ffi, lib, translated_errors
+from hfkernels._gpu.native import Driver, Handle, checked_lib, ffi, lib
 
 #: A batch is submitted at either size, so that the GPU works while the host prepares the next.
 _BATCH_COMMANDS = 48
@@ -42,10 +42,10 @@ def clear_command(target: Handle, size: int) -> Command:
 class Queue:
     """The one ordered stream of a device's work. Its callers hold the device's lock."""
 
-    def __init__(self, device: Handle, on_loss: Callable[[str], None]) -> None:
-        self._device = device._internal
-        self._queue = device.queue._internal
-        self._on_loss = on_loss
+    def __init__(self, driver: Driver) -> None:
+        self._device = driver.device._internal
+        self._queue = driver.device.queue._internal
+        self._driver = driver
         self._commands: list[Command] = []
         self._bytes = 0
         self._has_writes = False
@@ -63,7 +63,7 @@ class Queue:
         """Write whole words. wgpu does so before the next batch, so the present one goes first unless `unused`."""
         if self._commands and not unused:
             self.flush()
-        with translated_errors("upload to the GPU"):
+        with self._driver.errors("upload to the GPU"):
             checked_lib.wgpuQueueWriteBuffer(self._queue, target._internal, 0, ffi.from_buffer(data), len(data))
         self._has_writes = True
         # wgpu keeps a host copy of each write until a submit, so writes count for much more than their size.
@@ -83,7 +83,8 @@ class Queue:
         try:
             batch = [self._encode(self._commands[:count])]
         except DeviceError as error:
-            self._on_loss(f"this device can no longer be used ({error})")
+            # Tensors that this batch should have made are already in their callers' hands.
+            self._driver.on_loss(f"this device can no longer be used ({error})")
             raise
         # Python raises KeyboardInterrupt only as a call returns, so the batch runs exactly once.
         try:
@@ -111,7 +112,7 @@ class Queue:
     def _encode(self, commands: Sequence[Command]) -> Handle:
         set_pipeline, set_group = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
         dispatch, null = lib.wgpuComputePassEncoderDispatchWorkgroups, ffi.NULL
-        with translated_errors("run on the GPU"):
+        with self._driver.errors("run on the GPU"):
             encoder = checked_lib.wgpuDeviceCreateCommandEncoder(self._device, null)
             compute = current = None
             try:

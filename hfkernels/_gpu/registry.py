@@ -50,8 +50,8 @@ def _open_named(wanted: str) -> Device:
             device = _by_adapter[id(adapter)] = _adopt(_request_device(adapter))
         first_use = wanted not in _by_name
         _by_name[wanted] = device
-    if first_use and not wanted:
-        _warn_of_poor_choice(adapter)
+    if first_use and not wanted and adapter.is_software:
+        _warn_of_software(adapter)
     return device
 
 
@@ -68,13 +68,8 @@ def _adopt(native: Handle) -> Device:
     return device
 
 
-def _warn_of_poor_choice(adapter: Adapter) -> None:
-    if adapter.is_software:
-        problem = f"no GPU was found, so kernels run slowly on the software adapter {adapter}."
-    elif adapter.backend == "OpenGL":
-        problem = f"no Vulkan driver was found, so kernels run on {adapter}, without float16 or subgroups."
-    else:
-        return
+def _warn_of_software(adapter: Adapter) -> None:
+    problem = f"no GPU was found, so kernels run slowly on the software adapter {adapter}."
     if adapter.may_cut_loops_short:
         problem += " Old Mesa versions end loops after 65,535 iterations, which gives wrong results: upgrade Mesa."
     warnings.warn(f"{problem} Name the adapter in HFKERNELS_DEVICE to accept it.", RuntimeWarning, stacklevel=2)

@@ -6,14 +6,14 @@ import numpy as np
 
 from hfkernels._errors import DeviceError
 from hfkernels._gpu.device import Device
-from hfkernels._gpu.native import Handle, Usage, ffi, lib, translated_errors
+from hfkernels._gpu.native import Handle, Usage, ffi, lib
 from hfkernels._gpu.queue import Command
 
 
 def gpu_seconds(device: Device, work: Callable[[], object]) -> float:
     if "timestamp-query" not in device.capabilities.features:
         raise DeviceError(f"{device.name} has no GPU timestamps (the feature timestamp-query)")
-    with device.lock, translated_errors("time the GPU"):
+    with device.lock, device.driver.errors("time the GPU"):
         queries = device.native.create_query_set(type="timestamp", count=2)
         ticks = device.native.create_buffer(size=16, usage=Usage.QUERY_RESOLVE | Usage.COPY_SRC)
         device.synchronize()

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hfkernels._errors import DeviceError
-from hfkernels._gpu.native import Handle, Usage, checked_lib, ffi, lib, translated_errors
+from hfkernels._gpu.native import Driver, Handle, Usage, checked_lib, ffi, lib
 from hfkernels._gpu.queue import Queue, copy_command
 from hfkernels._parallel import map_slices
 
@@ -28,10 +28,10 @@ _callbacks_of_abandoned_buffers: list[Handle] = []
 class _Staging:
     """A buffer that the host can map."""
 
-    def __init__(self, device: Handle, queue: Queue, size: int, *, for_reading: bool) -> None:
+    def __init__(self, driver: Driver, queue: Queue, size: int, *, for_reading: bool) -> None:
         usage = Usage.MAP_READ | Usage.COPY_DST if for_reading else Usage.MAP_WRITE | Usage.COPY_SRC
-        with translated_errors("allocate a staging buffer"):
-            self.buffer = device.create_buffer(label="hfkernels staging", size=size, usage=usage)
+        self.buffer = driver.create_buffer("staging", size, usage)
+        self._errors = driver.errors
         self.size = size
         self._queue = queue
         self._mode = lib.WGPUMapMode_Read if for_reading else lib.WGPUMapMode_Write
@@ -44,7 +44,7 @@ class _Staging:
 
     def request_map(self, size: int) -> None:
         self._statuses.clear()
-        with translated_errors("map a staging buffer"):
+        with self._errors("map a staging buffer"):
             checked_lib.wgpuBufferMapAsync(self.buffer._internal, self._mode, 0, size, self._callback_info[0])
 
     def exchange(self, array: NDArray[Any], stored: np.dtype[Any]) -> None:
@@ -65,15 +65,15 @@ class _Staging:
         map_slices(copy, array.size, stored.itemsize)
         if self._mode == lib.WGPUMapMode_Write:
             mapped[array.size :] = 0
-        with translated_errors("unmap a staging buffer"):
+        with self._errors("unmap a staging buffer"):
             checked_lib.wgpuBufferUnmap(self.buffer._internal)
 
 
 class Transfers:
     """A device's uploads and downloads. Its callers hold the device's lock, and give flat arrays."""
 
-    def __init__(self, device: Handle, queue: Queue) -> None:
-        self._device = device
+    def __init__(self, driver: Driver, queue: Queue) -> None:
+        self._driver = driver
         self._queue = queue
         self._rings: dict[bool, list[_Staging]] = {False: [], True: []}
 
@@ -118,7 +118,7 @@ class Transfers:
         ring = [staging for staging in self._rings[for_reading] if staging.size >= size]
         self._rings[for_reading] = []
         while len(ring) < depth:
-            ring.append(_Staging(self._device, self._queue, size, for_reading=for_reading))
+            ring.append(_Staging(self._driver, self._queue, size, for_reading=for_reading))
         try:
             yield ring
         except BaseException:

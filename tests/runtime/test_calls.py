@@ -1,0 +1,164 @@
+import copy as copying
+import pickle
+import pydoc
+
+import numpy as np
+import pytest
+from support.small_kernels import COUNT, GRID, shader, write_kernel
+
+from hfkernels import DeviceError, InputError, Tensor, get_local_kernel, tensor, zeros
+
+X = np.float32([1, 2, 3])
+
+
+class OnlyDLPack:
+    def __init__(self, array, device=1, requires_grad=False):
+        self.__dlpack__ = array.__dlpack__
+        self.__dlpack_device__ = lambda: (device, 0)
+        self.requires_grad = requires_grad
+
+
+def test_host_arrays_give_numpy_and_any_tensor_gives_a_tensor(axpy):
+    assert type(axpy(X, X)) is np.ndarray
+    mixed = axpy(X, z=tensor(X), alpha=2)
+    assert type(mixed) is Tensor
+    assert mixed.numpy().tolist() == [3, 6, 9]
+    assert axpy.run({"X": X, "z": X}, {"alpha": np.float32(-1)})["y"].tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda a: a.astype(">f4"),
+        lambda a: np.asfortranarray(a),
+        lambda a: np.repeat(a, 2, axis=1)[:, ::2],
+        lambda a: a[::-1].copy()[::-1],
+        lambda a: a.tolist(),
+        memoryview,
+        OnlyDLPack,
+    ],
+)
+def test_every_form_of_an_array_gives_the_same(axpy, spell):
+    array = np.arange(6, dtype=np.float32).reshape(2, 3)
+    result = axpy(spell(array), np.broadcast_to(np.float32(1), (2, 3)))
+    assert (result.dtype, result.tolist()) == (np.float32, (array + 1).tolist())
+
+
+def test_torch_tensors(copy):
+    torch = pytest.importorskip("torch")
+    assert copy(torch.arange(6.0).reshape(2, 3).T).tolist() == [[0, 3], [1, 4], [2, 5]]
+    halves = copy(torch.tensor([1.5, -2], dtype=torch.bfloat16))
+    assert (halves.dtype.name, halves.tolist()) == ("bfloat16", [1.5, -2])
+
+
+def test_lists_take_the_bound_type_or_else_float32(axpy):
+    assert axpy([1, 2], np.int32([3, 4])).dtype == np.int32
+    assert axpy([1, 2], [3, 4]).dtype == np.float32
+    assert axpy(1, tensor(np.float16(2))).dtype == np.float16
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda k: k(X, X, X), "takes 2 inputs by position"),
+        (lambda k: k(X, w=X), r"no input or attribute 'w' \(it has: x, z, alpha\)"),
+        (lambda k: k(X, X, outputs={}), r"option of run\(\)"),
+        (lambda k: k(X, X, X=X), "'x' twice"),
+        (lambda k: k(X), "z"),
+        (lambda k: k(X.astype("f8"), X.astype("f8")), "astype"),
+        (lambda k: k([0.5], np.int32([1])), r"x\[0\] = 0.5 does not fit int32"),
+        (lambda k: k([2**24 + 1], [0]), "would be rounded as float32"),
+        (lambda k: k(OnlyDLPack(X, device=2), X), r"\.cpu\(\)"),
+        (lambda k: k(OnlyDLPack(X, requires_grad=True), X), r"\.detach\(\)"),
+        (lambda k: k(X, X, alpha=object()), "must be numbers"),
+        (lambda k: k(X, X[:2]), "sameShape"),
+        (lambda k: k.run([X, X]), "mapping"),
+        (lambda k: k.run({"x": X, "z": X}, {"beta": 1}), "beta"),
+        (lambda k: k.run({"x": X, "z": X}, outputs={"y": X}), r"\(shape, dtype\)"),
+        (lambda k: k.run({"x": X, "z": X}, outputs={"y": zeros(4)}), r"\[4\]"),
+        (lambda k: k.run({"x": X, "z": X}, variant="other"), "other"),
+    ],
+)
+def test_a_bad_call_says_what_is_wrong(axpy, call, message):
+    with pytest.raises(InputError, match=message):
+        call(axpy)
+
+
+def test_a_repeated_call_refuses_a_freed_tensor(axpy):
+    x = tensor(X)
+    axpy(x, x), axpy(x, x)
+    x.free()
+    with pytest.raises(InputError, match="x was freed"):
+        axpy(x, x)
+
+
+def test_settings_that_compare_equal_are_not_confused(tmp_path):
+    body = "y[i] = {{ 2 if attrs.a is boolean else -1 if 1 / attrs.a < 0 else 1 }};"
+    kernel, x = get_local_kernel(write_kernel(tmp_path, body, attributes={"a": {}})), tensor([0.0])
+    assert [kernel(x, a=a).numpy().item() for a in (0.0, -0.0, 1, True, 1, 0.0)] == [1, -1, 1, 2, 1, 1]
+
+
+def test_an_output_that_is_also_an_input_reads_the_old_values(tmp_path):
+    reverse = get_local_kernel(write_kernel(tmp_path, "y[i] = x[params.count - 1u - i];"))
+    x = tensor(np.arange(5000, dtype=np.int32))
+    assert reverse.run({"x": x.reshape(-1)}, outputs={"y": x})["y"] is x
+    assert x.numpy().tolist() == list(range(4999, -1, -1))
+
+
+def test_a_partly_written_output_never_shows_a_reused_buffer(tmp_path):
+    evens = get_local_kernel(write_kernel(tmp_path, "if (i % 2u == 0u) { y[i] = x[i]; }"))
+    x = tensor(np.ones(1000, np.float32))
+    for _ in range(3):
+        tensor(np.full(1000, 7, np.float32)).free()
+        assert evens(x).numpy().tolist() == [1, 0] * 500
+
+
+def test_several_outputs_come_as_a_named_tuple_that_pickles(tmp_path):
+    port = {"dtype": "T", "shape": "shapes.x"}
+    split = get_local_kernel(
+        write_kernel(tmp_path, "y[i] = x[i]; minus[i] = -x[i];", outputs={"y": port, "minus": port})
+    )
+    y, minus = pickle.loads(pickle.dumps(split(X)))
+    assert (y.tolist(), minus.tolist(), split(X).minus.tolist()) == ([1, 2, 3], [-1, -2, -3], [-1, -2, -3])
+    shared = zeros(3)
+    with pytest.raises(InputError, match="different tensors"):
+        split.run({"x": X}, outputs={"y": shared, "minus": shared})
+
+
+@pytest.fixture
+def first_variant_is_broken(tmp_path):
+    def variant(name, priority):
+        step = {"shader": f"{name}.wgsl.jinja", "bindings": ["x", "y", COUNT], "dispatch": GRID}
+        return {"id": name, "priority": priority, "passes": [step]}
+
+    return get_local_kernel(
+        write_kernel(
+            tmp_path,
+            "y[i] = x[i] * {{ tunables.SCALE }};",
+            shaders={"broken.wgsl.jinja": shader("y[i] = missing(x[i]);")},
+            variants=[variant("broken", 1), variant("main", 0)],
+            tunables={"SCALE": {"default": 2}},
+        )
+    )
+
+
+def test_a_variant_that_does_not_compile_gives_way_unless_forced(first_variant_is_broken):
+    with pytest.warns(RuntimeWarning, match="(?s)variant broken does not compile.*Using variant main"):
+        assert first_variant_is_broken(X).tolist() == [2, 4, 6]
+    with pytest.raises(DeviceError, match=r"(?s)variant broken.*broken\.wgsl\.jinja.*y\[i\] = missing"):
+        first_variant_is_broken.run({"x": X}, variant="broken")
+
+
+def test_bound_defaults_reach_calls_copies_and_pickles(first_variant_is_broken):
+    plain = first_variant_is_broken.bind(variant="main")
+    tripled, x = plain.bind(tunables={"SCALE": 3}), tensor(X)
+    for kernel in (tripled, copying.deepcopy(tripled), pickle.loads(pickle.dumps(tripled))):
+        assert (plain(x).numpy().tolist(), kernel(x).numpy().tolist()) == ([2, 4, 6], [3, 6, 9])
+    assert tripled.run({"x": X}, tunables={"SCALE": 4})["y"].tolist() == [4, 8, 12]
+    assert "x[i] * 3" in str(tripled.explain({"x": X}))
+
+
+def test_help_and_repr_show_the_contract(axpy):
+    for text in (repr(axpy), pydoc.render_doc(axpy)):
+        assert "org.example.Small(x: T, z: T, alpha=1) -> y: T" in text
+        assert "T: float32, float16, int32" in text

@@ -1,0 +1,87 @@
+"""Caches, the pool and threads."""
+
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import wgpu
+from support.small_kernels import write_axpy
+
+from hfkernels import DeviceError, get_local_kernel, record, synchronize, tensor, zeros
+from hfkernels._api import calls
+from hfkernels._gpu import gpu_seconds, open_device, queue
+
+
+def test_a_repeated_call_is_not_planned_again(tmp_path, monkeypatch):
+    axpy, x = get_local_kernel(write_axpy(tmp_path)), np.float32([1, 2])
+    repeat = [lambda: axpy(x, x), lambda: axpy(tensor(x), tensor(x)), lambda: axpy.run({"x": x, "z": x})["y"]]
+    for call in repeat:
+        call()
+    monkeypatch.setattr(calls, "plan_call", None)
+    assert [np.asarray(call()).tolist() for call in repeat] == [[2, 4]] * 3
+
+
+def test_resident_calls_are_submitted_in_batches(axpy, monkeypatch):
+    x = total = tensor([1.0])
+    axpy(x, x)
+    synchronize()
+    batches, submit = [], queue.Queue._submit
+    monkeypatch.setattr(queue.Queue, "_submit", lambda self, count: (batches.append(count), submit(self, count)))
+    for _ in range(500):
+        total = axpy(total, x)
+    assert 2 <= len(batches) <= 25
+    assert total.numpy().item() == 501
+
+
+def test_varying_shapes_compile_nothing_and_leave_little_idle_memory(axpy):
+    device = open_device()
+    axpy(zeros(1), zeros(1))
+    compiled = device.pipelines_compiled
+    device._memory.trim(0)
+    for count in np.geomspace(1, 4 << 20, 150).astype(int):
+        x = zeros(count)
+        axpy(x, x)
+    assert device.pipelines_compiled == compiled
+    assert device._memory.idle_bytes <= 64 << 20
+
+
+def test_out_of_memory_drops_idle_buffers_and_then_is_an_error_that_passes(axpy, monkeypatch):
+    # Simulated, because lavapipe reports success when it runs out, and filling a real card disturbs its other users.
+    device, live = open_device(), weakref.WeakSet()
+    create = device.native.create_buffer
+
+    def create_within_10_mib(*, size, **options):
+        if size + sum(buffer.size for buffer in live) > 10 << 20:
+            raise wgpu.GPUValidationError("Caused by: Not enough memory left")
+        live.add(buffer := create(size=size, **options))
+        return buffer
+
+    device._memory.trim(0)
+    monkeypatch.setattr(device.native, "create_buffer", create_within_10_mib)
+    zeros(2 << 20).free()
+    kept = zeros(1 << 20)
+    with pytest.raises(DeviceError, match="cannot allocate 8,388,608 bytes on the GPU: Not enough memory left"):
+        zeros(2 << 20)
+    assert (kept.shape, axpy([1], [2]).tolist()) == ((1 << 20,), [3])
+
+
+def test_eight_threads_share_a_kernel_and_a_recording(axpy):
+    double = record(lambda x: axpy(x, x), zeros(64))
+
+    def work(seed):
+        rng = np.random.default_rng(seed)
+        for _ in range(40):
+            x = rng.integers(0, 100, rng.choice([64, 65, 1000])).astype(np.float32)
+            resident = axpy(tensor(x), axpy(x, x), alpha=seed)
+            resident = double(resident) if x.size == 64 else axpy(resident, resident)
+            np.testing.assert_array_equal(resident, 2 * (seed + 2) * x)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
+
+
+def test_gpu_timing_runs_the_work_once(axpy):
+    x, total = tensor([1.0]), zeros(1)
+    seconds = gpu_seconds(open_device(), lambda: axpy.run({"x": x, "z": total}, outputs={"y": total}))
+    assert (seconds > 0, total.numpy().item()) == (True, 1)

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+
+from hfkernels import InputError, record, tensor, zeros
+from hfkernels._gpu import open_device
+
+
+def values(resident):
+    return resident.numpy().tolist()
+
+
+def test_a_replay_gives_new_results_for_new_data_without_calling_the_function(axpy):
+    calls = []
+
+    def chain(x, z):
+        calls.append(1)
+        for _ in range(100):
+            x = axpy(x, z)
+        return x
+
+    replay = record(chain, zeros(2), zeros(2))
+    first, second = replay(tensor([1.0, 2.0]), tensor([1.0, 0.0])), replay(zeros(2), np.float32([2, 3]))
+    assert (values(first), values(second), calls) == ([101, 2], [200, 300], [1])
+    assert replay([0, 1], np.float32([1, 1])).tolist() == [100, 101]
+
+
+def test_results_keep_their_structure_views_and_identity(axpy):
+    def several(x):
+        y = axpy(x, x)
+        return {"same": x, "pair": (y, [y.reshape(2, 1)]), "nothing": None}
+
+    result = record(several, zeros(2))(tensor([1.0, 2.0]))
+    assert (values(result["same"]), result["nothing"]) == ([1, 2], None)
+    assert (values(result["pair"][0]), values(result["pair"][1][0])) == ([2, 4], [[2], [4]])
+
+
+def test_captured_tensors_are_read_and_updated_by_each_replay_but_not_by_tracing(axpy):
+    total, step = zeros(1), tensor([1.0])
+
+    def accumulate(x):
+        axpy.run({"x": axpy(x, step), "z": total}, outputs={"y": total})
+
+    replay = record(accumulate, tensor([5.0]))
+    assert values(total) == [0]
+    replay([10])
+    step.copy_from([2.0])
+    step.free()
+    tensor([99.0])
+    replay([100])
+    assert values(total) == [113]
+    with pytest.raises(InputError, match="also captured"):
+        replay(total)
+
+
+def test_tensors_made_inside_start_anew_on_each_replay(axpy):
+    def update_own(x):
+        made = [zeros(1), tensor([3.0]), zeros(1)]
+        made[2].copy_from([4.0])
+        return [axpy.run({"x": axpy(x, [1.0]), "z": each}, outputs={"y": each})["y"] for each in made]
+
+    replay = record(update_own, zeros(1))
+    first, second = replay(tensor([1.0])), replay(tensor([10.0]))
+    assert [list(map(values, each)) for each in (first, second)] == [[[2], [5], [6]], [[11], [14], [15]]]
+
+
+def test_recordings_nest(axpy):
+    double = record(lambda x: axpy(x, x), zeros(1))
+    assert values(record(lambda x: double(double(double(x))), zeros(1))(tensor([1.0]))) == [8]
+
+
+def test_intermediates_share_memory_and_all_is_released_with_the_recording(axpy):
+    def chain(x):
+        for _ in range(50):
+            x = axpy(x, x)
+        return x
+
+    x, memory = zeros(1 << 18), open_device()._memory
+    memory.trim(0)
+    replay = record(chain, x)
+    del replay
+    assert 0 < memory.idle_bytes <= 2 * 4 << 18
+
+
+def test_misuse_is_named(axpy):
+    leaked = []
+    replay = record(lambda x: leaked.append(axpy(x, x)), zeros(2))
+    for misuse, message in [
+        (lambda: replay(zeros(3)), r"recorded as float32 \[2\], and is now float32 \[3\]"),
+        (lambda: replay(np.zeros(2)), "now float64"),
+        (replay, "takes 1 tensors"),
+        (lambda: leaked[0].numpy(), "inside record"),
+        (lambda: axpy(leaked[0], leaked[0]), "inside record"),
+        (lambda: record(lambda x: axpy(x, leaked[0]), zeros(2)), "another record"),
+        (lambda: record(lambda x: x.numpy(), zeros(2)), "cannot be read"),
+        (lambda: record(lambda x: axpy([1], [2]), zeros(2)), "at least one Tensor"),
+        (lambda: record(lambda x: 3, zeros(2)), "not int"),
+        (lambda: record(lambda x: x, np.zeros(2)), "traces on Tensors"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            misuse()
+    assert axpy([1], [2]).tolist() == [3]
