@@ -2,13 +2,23 @@
 
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from hfkernels._artifact.limits import MAX_INCLUDE_DEPTH, MAX_INCLUDES, MAX_TEMPLATE_CHARACTERS
+from hfkernels._artifact.limits import MAX_INCLUDE_DEPTH, MAX_INCLUDES, MAX_TEMPLATE_CHARACTERS, SizeBudget
 from hfkernels._artifact.metadata import check_path
 from hfkernels._errors import KernelNotFoundError, ManifestError
 
 _INCLUDE = re.compile(r"""\{%-?\s*include\s*(?:"([^"\n]*)"|'([^'\n]*)')\s*-?%\}""")
+
+
+def inline_templates(names: Iterable[str], read: Callable[[str], str]) -> dict[str, str]:
+    """`inline_includes` for each name, within one kernel's size limit: many templates may paste one large file."""
+    budget = SizeBudget("the kernel with its includes inlined")
+    templates = {}
+    for name in dict.fromkeys(names):
+        templates[name] = inline_includes(name, read)
+        budget.spend(name, len(templates[name]))
+    return templates
 
 
 def inline_includes(name: str, read: Callable[[str], str]) -> str:

@@ -12,7 +12,7 @@ import msgspec
 
 from hfkernels._artifact.documents import decode_json, decode_text, decode_toml, read_file
 from hfkernels._artifact.files import TEMPLATE_SUFFIXES, KernelFiles, OpName
-from hfkernels._artifact.includes import inline_includes
+from hfkernels._artifact.includes import inline_templates
 from hfkernels._artifact.limits import SizeBudget
 from hfkernels._artifact.metadata import (
     MANIFEST,
@@ -51,7 +51,7 @@ class _Step(msgspec.Struct):
 
 
 class _Variant(msgspec.Struct):
-    id: str
+    id: str = ""
     passes: list[_Step] = []
 
 
@@ -81,7 +81,9 @@ def assemble(folder: Path) -> KernelFiles:
             f"{where}: the op id {outline.op_id!r} cannot be a repo's name. Use at most 96 letters, digits, '_',"
             " and single '.' or '-' between them"
         )
-    variants = {variant.id: sorted(set(_shaders(variant.passes))) for variant in outline.variants}
+    variants: dict[str, list[str]] = {}
+    for index, variant in enumerate(outline.variants):
+        variants[variant.id or f"variant_{index}"] = sorted(set(_shaders(variant.passes)))
     search_path = [folder, *(_include_folder(folder, entry) for entry in config.include)]
 
     @functools.cache
@@ -91,18 +93,18 @@ def assemble(folder: Path) -> KernelFiles:
                 return _read_text(root / name)
         raise KeyError(name)
 
-    budget = SizeBudget(str(folder))
-    for name, data in files.items():
-        budget.spend(name, len(data))
-    for name in sorted({shader for shaders in variants.values() for shader in shaders}):
+    shaders = sorted({shader for names in variants.values() for shader in names})
+    for name in shaders:
         check_path(name, where)
         if not name.endswith(TEMPLATE_SUFFIXES):
             raise ManifestError(f"{where}: the shader {name!r} must end in {' or '.join(TEMPLATE_SUFFIXES)}")
-        try:
-            files[name] = inline_includes(name, read_template).encode()
-        except ManifestError as error:
-            raise ManifestError(f"{folder}: {error}") from None
-        budget.spend(name, len(files[name]))
+    try:
+        files |= {name: text.encode() for name, text in inline_templates(shaders, read_template).items()}
+    except ManifestError as error:
+        raise ManifestError(f"{folder}: {error}") from None
+    budget = SizeBudget(str(folder))
+    for name, data in files.items():
+        budget.spend(name, len(data))
 
     metadata_bytes = write_metadata(outline.op_id, config.version, config.license, files, variants)
     return KernelFiles(parse_metadata(metadata_bytes, str(folder)), metadata_bytes, dict(sorted(files.items())))

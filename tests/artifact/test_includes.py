@@ -1,6 +1,6 @@
 import pytest
 
-from hfkernels._artifact.includes import inline_includes
+from hfkernels._artifact.includes import inline_includes, inline_templates
 from hfkernels._errors import ManifestError
 
 
@@ -50,6 +50,12 @@ def test_doubling_is_refused_or_costs_nothing(leaf):
             inline(files)
     else:
         assert inline(files) == ""
+
+
+def test_many_templates_cannot_each_paste_a_large_file():
+    files = {"large": "x" * 2_000_000, **{str(number): include("large") for number in range(500)}}
+    with pytest.raises(ManifestError, match="limit of 64 MiB"):
+        inline_templates(files, files.__getitem__)
 
 
 def test_depth_and_count_are_limited():

@@ -11,7 +11,7 @@ from hfkernels._errors import KernelNotFoundError, ManifestError
 @pytest.fixture
 def sources():
     groups = [{"shader": TEMPLATE}, {"repeat": {"count": 2}, "passes": [{"shader": "shared.wgsl.jinja"}]}]
-    variants = [{"id": "wide", "passes": groups}, {"id": "plain", "passes": [{"shader": TEMPLATE}]}]
+    variants = [{"id": "wide", "passes": groups}, {"passes": [{"shader": TEMPLATE}]}]
     return {
         "op/kernel.toml": source()["kernel.toml"] + b'include = ["../_shared"]\n',
         "op/manifest.json": json.dumps({"domain": "test", "name": "Copy", "variants": variants}, indent=1).encode(),
@@ -41,7 +41,10 @@ def test_only_what_passes_name_is_published_with_includes_inlined(tmp_path, sour
         "license": "MIT",
         "backend": {"type": "webgpu"},
         "digest": {"algorithm": "sha256", "files": {name: sha256(data) for name, data in kernel.files.items()}},
-        "webgpu": {"manifestSpec": "2.1", "variants": {"wide": [TEMPLATE, "shared.wgsl.jinja"], "plain": [TEMPLATE]}},
+        "webgpu": {
+            "manifestSpec": "2.1",
+            "variants": {"wide": [TEMPLATE, "shared.wgsl.jinja"], "variant_1": [TEMPLATE]},
+        },
     }
 
 
