@@ -1,16 +1,29 @@
 """Makes WGSL that was written for browsers run rightly on wgpu, whose compiler is naga."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
 
-from hfkernels._wgsl.constants import Constants
+from hfkernels._wgsl import bounds, folding, pointers, statements
+from hfkernels._wgsl.bitcasts import adapt_bitcasts
+from hfkernels._wgsl.browser import find_problems
 from hfkernels._wgsl.directives import LANGUAGE_FEATURES, adapt_directives
+from hfkernels._wgsl.inference import Inference
+from hfkernels._wgsl.inputs import emulate_inputs
 from hfkernels._wgsl.module import Module
 from hfkernels._wgsl.source import ShaderError, Source
-from hfkernels._wgsl.statements import reset_loop_variables
-from hfkernels._wgsl.types import Types
+from hfkernels._wgsl.subgroups import adapt_subgroups
 from hfkernels._wgsl.workgroup import check_workgroup_limits, zero_workgroup_variables
 
 __all__ = ["LANGUAGE_FEATURES", "ShaderError", "adapt", "browser_problems"]
+
+_MAX_POINTER_ROUNDS = 8
+_MAX_PROBLEMS = 100
+#: The rewrites and checks take these to have their usual meaning.
+_RELIED_ON = (
+    *("array", "atomic", "bool", "f32", "i32", "ptr", "u32", "vec2", "vec3", "vec4", "atomicStore", "bitcast"),
+    *("pack2x16float", "subgroupExclusiveAdd", "unpack2x16float", "workgroupBarrier"),
+)
 
 
 def adapt(
@@ -25,21 +38,79 @@ def adapt(
 
     Features and limits are in the browser's spelling. Raises `ShaderError` for what cannot run here.
     """
-    module = Module(Source(wgsl))
-    types = Types(module, Constants(module))
-    adapt_directives(module, features, language_features)
-    reset_loop_variables(module)
-    for entry in module.entry_points:
-        check_workgroup_limits(types, entry, limits)
-        if zero_workgroup_memory:
+    with _bounded_recursion():
+        types = _read(wgsl)
+        for name in filter(types.module.globals.__contains__, _RELIED_ON):
+            raise types.source.error(types.module.globals[name].at, f"`{name}` cannot be redefined here")
+        for entry in types.module.entry_points:
+            check_workgroup_limits(types, entry, limits)
+        types = _restructure(types, limits)
+
+        module = types.module
+        adapt_directives(module, features, language_features)
+        bounds.check_value_sizes(types)
+        statements.refuse_unsupported(types)
+        statements.refuse_endless_loops(module)
+        adapt_bitcasts(types)
+        adapt_subgroups(module, features)
+        statements.respell_tokens(types.source)
+        folding.hide_constant_lets(types)
+        # The rest copy text, so they come after all that edits it.
+        folding.compute_unfolded_constants(types)
+        statements.reset_loop_variables(module)
+        statements.return_after_loops(module)
+        for entry in module.entry_points if zero_workgroup_memory else []:
             zero_workgroup_variables(types, entry)
-    return module.source.render()
+        return types.source.render()
 
 
 def browser_problems(wgsl: str) -> list[tuple[int, str]]:
-    """What a browser would refuse, by line."""
+    """What a browser would refuse though wgpu may not, by line. An empty list is no proof that a browser takes it."""
+    errors = []
     try:
-        Module(Source(wgsl))
+        with _bounded_recursion():
+            types = _read(wgsl)
+            for index, problem in islice(find_problems(types), _MAX_PROBLEMS):
+                errors.append(types.source.error(index, problem))
+            statements.refuse_endless_loops(types.module)
     except ShaderError as error:
-        return [(error.line, error.problem)]
-    return []
+        errors.append(error)
+    return sorted({(error.line, error.problem) for error in errors})
+
+
+def _read(wgsl: str) -> Inference:
+    source = Source(wgsl.removeprefix("\ufeff"))
+    bounds.check_nesting(source)
+    module = Module(source)
+    bounds.check_declarations(module)
+    return Inference(module)
+
+
+def _restructure(types: Inference, limits: Mapping[str, int]) -> Inference:
+    """The rare rewrites that add or drop code. The text is read again after each, so that the others see it."""
+    for rounds_left in reversed(range(_MAX_POINTER_ROUNDS + 1)):
+        pointers.specialise_calls(types)
+        if not types.source.is_edited:
+            break
+        if not rounds_left:
+            problem = f"a pointer is handed down through more than {_MAX_POINTER_ROUNDS} calls"
+            raise types.source.error(types.source.places("ptr")[0], problem)
+        types = _reread(types)
+    pointers.drop_templates(types.module)
+    for entry in types.module.entry_points:
+        emulate_inputs(types, entry, limits)
+    types = _reread(types)
+    folding.drop_short_circuited_operands(types)
+    return _reread(types)
+
+
+def _reread(types: Inference) -> Inference:
+    return _read(types.source.render()) if types.source.is_edited else types
+
+
+@contextmanager
+def _bounded_recursion() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise ShaderError("the shader's expressions or types are nested too deeply", 1) from None

@@ -8,11 +8,13 @@ from hfkernels._wgsl.source import Source, Span
 #: The WGSL language extensions that work here.
 LANGUAGE_FEATURES = frozenset(
     {
+        "linear_indexing",
         "packed_4x8_integer_dot_product",
         "pointer_composite_access",
         "readonly_and_readwrite_storage_textures",
         "subgroup_id",
         "subgroup_uniformity",
+        "unrestricted_pointer_parameters",
     }
 )
 _FEATURE_OF_EXTENSION = {"f16": "shader-f16", "subgroups": "subgroups"}

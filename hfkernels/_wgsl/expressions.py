@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 from hfkernels._wgsl.source import Source, Span, is_name
 
-_LEVELS = ["||", "&&", "|", "^", "&", "== != < > <= >=", "<< >>", "+ -", "* / %"]
+COMPARISONS = frozenset({"==", "!=", "<", ">", "<=", ">="})
+_KEYWORDS = frozenset({"case", "const_assert", "else", "if", "return", "switch", "while"})
+_ASSIGNMENTS = frozenset({"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<="})
+_LEVELS = ["||", "&&", "|", "^", "&", " ".join(COMPARISONS), "<< >>", "+ -", "* / %"]
 _PRECEDENCE = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators.split()}
 
 
@@ -18,6 +21,40 @@ class Node:
     operands: tuple["Node", ...] = ()
 
 
+def is_assignment(source: Source, index: int) -> bool:
+    """Whether an assignment operator starts here."""
+    if source.words[index] == ">":
+        return source.words[index + 2] == "=" and all(map(source.continues_operator, (index + 1, index + 2)))
+    return source.words[index] in _ASSIGNMENTS and not source.continues_operator(index)
+
+
+def binary_operator(source: Source, index: int) -> str:
+    """The binary operator that starts here, if one does."""
+    operator = source.words[index] + (source.words[index + 1] if source.continues_operator(index + 1) else "")
+    return operator if operator in _PRECEDENCE and not source.continues_operator(index) else ""
+
+
+def ends_expression(source: Source, index: int) -> bool:
+    """Whether no expression holds this token, unless it is in brackets."""
+    word = source.words[index]
+    return word in (";", ",", ":", "{", "}", "@", "") or word in _KEYWORDS or is_assignment(source, index)
+
+
+def ends_operand(source: Source, index: int) -> bool:
+    """Whether a `-`, `*` or `&` after this token is a binary operator, and a `(` is a call."""
+    word = source.words[index]
+    return word in (")", "]") or _is_literal(word) or (is_name(word) and word not in _KEYWORDS)
+
+
+def is_collective(name: str) -> bool:
+    """Whether a predeclared name is a subgroup function, whose result depends on the other invocations."""
+    return name.startswith(("subgroup", "quad"))
+
+
+def _is_literal(word: str) -> bool:
+    return word in ("true", "false") or word.lstrip(".")[:1].isdigit()
+
+
 def parse(source: Source, span: Span) -> Node:
     node = _binary(source, span.start, span.stop, 0)
     if node.span.stop != span.stop:
@@ -28,9 +65,8 @@ def parse(source: Source, span: Span) -> Node:
 def _binary(source: Source, start: int, stop: int, lowest: int) -> Node:
     left = parse_unary(source, start, stop)
     while (index := left.span.stop) < stop:
-        operator, after = source.words[index], index + 1
-        if source.continues_operator(after):
-            operator, after = operator + source.words[after], after + 1
+        operator = binary_operator(source, index)
+        after = index + 1 + source.continues_operator(index + 1)
         if _PRECEDENCE.get(operator, -1) < lowest:
             break
         right = _binary(source, after, stop, _PRECEDENCE[operator] + 1)
@@ -59,7 +95,7 @@ def parse_unary(source: Source, start: int, stop: int) -> Node:
 def _primary(source: Source, start: int, word: str) -> Node:
     if word == "(":
         return Node("group", "", range(start, source.partner[start] + 1), (parse(source, source.inside(start)),))
-    if word in ("true", "false") or word.lstrip(".")[:1].isdigit():
+    if _is_literal(word):
         return Node("literal", word, range(start, start + 1))
     if not is_name(word):
         raise source.error(start, f"expected an expression, found `{source.words[start]}`")

@@ -1,9 +1,10 @@
 """What a shader declares, and which declaration each name refers to."""
 
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
 
 from hfkernels._wgsl.source import Source, Span, is_name
 
@@ -32,6 +33,9 @@ class Declaration:
     parts: list["Declaration"] = field(default_factory=list)
     #: Where a local name can be seen; `None` at module scope.
     scope: Span | None = None
+    #: The local of the same name that this one shadows.
+    hides: "Declaration | None" = None
+    in_loop: bool = False
 
 
 class Module:
@@ -42,13 +46,23 @@ class Module:
         self.locals: list[Declaration] = []
         self.directives: list[Span] = []
         self._locals_named: dict[str, list[Declaration]] = defaultdict(list)
-        self._uses: dict[Declaration, list[Declaration]] = {}
+        self._uses: dict[Declaration, Counter[Declaration]] = {}
         index = 0
         while index < source.count:
             index = self._read_global(index)
+        self._as_written = list(self.globals.values())
+        #: The module-scope declarations, each after all that it uses.
+        self.in_order = self._sorted()
         self.entry_points = [function for function in self.functions if "compute" in function.attributes]
 
-    def read_attributes(self, index: int) -> tuple[dict[str, int], int]:
+    def _sorted(self) -> list[Declaration]:
+        try:
+            return list(TopologicalSorter({each: self.uses(each) for each in self._as_written}).static_order())
+        except CycleError as error:
+            first = error.args[1][0]
+            raise self.source.error(first.at, f"`{first.name}` is defined in terms of itself") from None
+
+    def _read_attributes(self, index: int) -> tuple[dict[str, int], int]:
         """The attributes that start at `index`, and the first token after them."""
         attributes = {}
         while self.source.words[index] == "@":
@@ -63,7 +77,7 @@ class Module:
 
     def _read_global(self, index: int) -> int:
         source = self.source
-        attributes, index = self.read_attributes(index)
+        attributes, index = self._read_attributes(index)
         keyword = source.words[index]
         if keyword in (";", "const_assert", "enable", "requires", "diagnostic"):
             stop = source.find(index, ";") + 1
@@ -94,8 +108,12 @@ class Module:
         source = self.source
         has_space = source.opens(index + 1, "<")
         at = source.partner[index + 1] + 1 if has_space else index + 1
-        end = source.find(at, ";")
+        end = source.find(at, ";", "{")
+        if source.words[end] != ";":
+            raise source.error(at, "expected `;` after this declaration")
         equals = source.find(at, ";", "=")
+        if equals >= end - 1 and (equals < end or source.words[index] not in ("override", "var")):
+            raise source.error(at, "this declaration needs a value")
         return Declaration(
             source.words[index],
             self._name(at),
@@ -107,7 +125,7 @@ class Module:
         )
 
     def _read_part(self, kind: str, span: Span) -> Declaration:
-        attributes, at = self.read_attributes(span.start)
+        attributes, at = self._read_attributes(span.start)
         if self.source.words[at + 1] != ":" or at + 2 >= span.stop:
             raise self.source.error(at, f"a {kind} is written `name: type`")
         return Declaration(kind, self._name(at), at, span, attributes, type=range(at + 2, span.stop))
@@ -115,16 +133,14 @@ class Module:
     def _read_function(self, index: int) -> Declaration:
         source = self.source
         after = source.partner[index + 2] + 1
-        brace = source.find(after, "{")
-        body = range(brace, source.partner[brace] + 1)
+        body = source.block(after)
         function = Declaration("fn", self._name(index + 1), index + 1, range(index, body.stop), value=body)
         if source.words[after] == "->":
-            start = self.read_attributes(after + 1)[1]
+            start = self._read_attributes(after + 1)[1]
             function.type = range(start, source.find(start, "{", "@"))
         function.parts = [self._read_part("parameter", item) for item in source.items(index + 2)]
         for parameter in function.parts:
-            parameter.scope = body
-            self._locals_named[parameter.name].append(parameter)
+            self._add_local(parameter, body)
         self.functions.append(function)
         self._read_locals(body)
         return function
@@ -132,27 +148,43 @@ class Module:
     def _read_locals(self, body: Span) -> None:
         source = self.source
         scope_ends: list[int] = []
-        for index in body:
+        loop_end = 0
+        for index in source.places("{", "}", "for", "loop", "while", "var", "let", "const", within=body):
             word = source.words[index]
             if word == "{":
-                scope_ends.append(source.partner[index])
+                scope_ends.append(source.partner[index] + 1)
             elif word == "}":
                 scope_ends.pop()
-            elif word in ("var", "let", "const"):
-                local = self._read_value(index)
+            elif word in ("for", "loop", "while"):
+                loop_end = max(loop_end, source.block(index).stop)
+            else:
                 in_header = source.words[index - 2] == "for" and source.words[index - 1] == "("
-                end = source.partner[source.find(index - 1, "{")] if in_header else scope_ends[-1]
-                local.scope = range(local.span.stop, end)
+                if not in_header and source.words[index - 1] not in ("{", "}", ";"):
+                    raise source.error(index, f"`{word}` must begin a statement; is a `;` missing before it?")
+                local = self._read_value(index)
+                local.in_loop = index < loop_end
+                end = source.block(index - 1).stop if in_header else scope_ends[-1]
+                self._add_local(local, range(local.span.stop, end))
                 self.locals.append(local)
-                self._locals_named[local.name].append(local)
+
+    def _add_local(self, local: Declaration, scope: Span) -> None:
+        outer = self.lookup(local.name, scope.start)
+        if outer and outer.scope is not None:
+            # The body of a `for` may hide its header's name, though both scopes end together.
+            if outer.scope.stop == scope.stop and self.source.words[outer.span.start - 1] != "(":
+                raise self.source.error(local.at, f"`{local.name}` is declared twice")
+            local.hides = outer
+        local.scope = scope
+        self._locals_named[local.name].append(local)
 
     def lookup(self, name: str, index: int) -> Declaration | None:
         """What `name` would mean at a token; `None` if it is predeclared or unknown."""
         candidates = self._locals_named.get(name, [])
-        for position in reversed(range(bisect_right(candidates, index, key=lambda local: local.at))):
-            if index in (candidates[position].scope or _NOTHING):
-                return candidates[position]
-        return self.globals.get(name)
+        position = bisect_right(candidates, index, key=lambda local: local.at)
+        local = candidates[position - 1] if position else None
+        while local and index not in (local.scope or _NOTHING):
+            local = local.hides
+        return local or self.globals.get(name)
 
     def is_use(self, index: int) -> bool:
         words = self.source.words
@@ -170,29 +202,44 @@ class Module:
         return None
 
     def references(self, declaration: Declaration) -> list[int]:
-        return [index for index in self.source.places(declaration.name) if self.resolve(index) is declaration]
+        places = self.source.places(declaration.name, within=declaration.scope)
+        return [index for index in places if self.resolve(index) is declaration]
+
+    def unaliased(self, index: int) -> int:
+        """The token that names the same type as this one, and not by an alias."""
+        while (declaration := self.resolve(index)) and declaration.kind == "alias":
+            index = declaration.value.start
+        return index
 
     def predeclared(self, *names: str) -> Iterator[int]:
         """The tokens that use one of WGSL's own functions or types, as against a declaration of the same name."""
         return (index for index in self.source.places(*names) if self.is_use(index) and not self.resolve(index))
 
-    def uses(self, declaration: Declaration) -> list[Declaration]:
-        """The module-scope declarations that this one names itself."""
+    def calls(self, *names: str) -> Iterator[tuple[int, list[Span]]]:
+        """Each call of a predeclared function: the token of its name, and its arguments."""
+        source = self.source
+        return ((at, source.items(at + 1)) for at in self.predeclared(*names) if source.opens(at + 1, "("))
+
+    def uses(self, declaration: Declaration) -> Counter[Declaration]:
+        """The module-scope declarations that this one names itself, and how often."""
         if declaration not in self._uses:
             words, known = self.source.words, self.globals
             found = (self.resolve(index) for index in declaration.span if words[index] in known)
-            self._uses[declaration] = [used for used in dict.fromkeys(found) if used and used.scope is None]
+            self._uses[declaration] = Counter(used for used in found if used and used.scope is None)
         return self._uses[declaration]
 
-    def reachable(self, start: Declaration) -> list[Declaration]:
-        """Every module-scope declaration that `start` needs, directly or not."""
+    def reachable(self, start: Declaration, through: Container[Declaration] | None = None) -> list[Declaration]:
+        """Every module-scope declaration that `start` needs, directly or not; or only those of `through`."""
         found, seen = [start], {start}
         for declaration in found:
-            fresh = [used for used in self.uses(declaration) if used not in seen]
+            fresh = [
+                used for used in self.uses(declaration) if used not in seen and (through is None or used in through)
+            ]
             seen.update(fresh)
             found += fresh
         return found[1:]
 
-    def function_at(self, index: int) -> Declaration | None:
-        position = bisect_right(self.functions, index, key=lambda function: function.span.start) - 1
-        return self.functions[position] if position >= 0 and index in self.functions[position].value else None
+    def global_at(self, index: int) -> Declaration | None:
+        """The module-scope declaration that a token is in."""
+        position = bisect_right(self._as_written, index, key=lambda declaration: declaration.span.start) - 1
+        return self._as_written[position] if position >= 0 and index in self._as_written[position].span else None

@@ -1,14 +1,17 @@
 """WGSL text as tokens with matched brackets, and edits to it that keep every line where it was."""
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from itertools import count, pairwise
 
 from hfkernels._errors import DeviceError
 
 #: The tokens from `start` up to, but not including, `stop`.
 Span = range
+
+MAX_CHARACTERS = 1 << 20
 
 _LINE_BREAKS = "\n\v\f\r\x85\u2028\u2029"
 _BLANKS = f" \t\u200e\u200f{_LINE_BREAKS}"
@@ -17,9 +20,11 @@ _TOKEN = re.compile(
     ( [A-Za-z_\x80-\U0010ffff] (?: \w++ | [^\x00-\x7f{_BLANKS}] )*+
     | 0[xX][0-9a-fA-F.]++ (?: [pP][+-]?[0-9]++ )? \w*+
     | (?: [0-9]++\.?[0-9]*+ | \.[0-9]++ ) (?: [eE][+-]?[0-9]++ )? \w*+
-    | /\* | && | \|\| | -> | \+\+ | -- | <<=? | [-+*/%&|^<=!]= | . | \Z )""",
+    | /\* | && | \|\| | -> | \+\+ | <<=? | [-+*/%&|^<=!]= | . | \Z )""",
     re.VERBOSE | re.DOTALL,
 )
+# wgpu takes a C string in UTF-8, and would stop reading at a NUL.
+_UNFIT = re.compile(r"[\0\ud800-\udfff]")
 _COMMENT_MARK = re.compile(r"/\*|\*/")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _PUNCTUATION = frozenset({*"()[]{}<>;=:", "&&", "||"})
@@ -50,6 +55,10 @@ class Source:
         self.starts: list[int] = []
         #: Each bracket, and each `<` or `>` of a template list, to the other of its pair.
         self.partner: dict[int, int] = {}
+        if unfit := _UNFIT.search(text):
+            raise self._error_at(unfit.start(), f"the text holds the character U+{ord(unfit[0]):04X}")
+        if len(text) > MAX_CHARACTERS:
+            raise self._error_at(MAX_CHARACTERS, f"the shader is longer than {MAX_CHARACTERS:,} characters")
         self._read_tokens()
         self.count = len(self.words)
         self.words += [""] * 8
@@ -62,9 +71,8 @@ class Source:
         self._instead: dict[int, str] = {}
         self._after: dict[int, str] = {}
         self._helpers: dict[str, None] = {}
-        self._prefix = "hfk_"
-        while self._prefix in text:
-            self._prefix += f"{len(text) % 10}{self._prefix}"
+        taken = set(re.findall(r"hfk([0-9]*)_", text))
+        self._prefix = next(f"hfk{number or ''}_" for number in count() if str(number or "") not in taken)
 
     def _read_tokens(self) -> None:
         position = 0
@@ -85,7 +93,7 @@ class Source:
             depth += 1 if mark[0] == "/*" else -1
             if depth == 0:
                 return mark.end()
-        raise ShaderError("this comment is never closed", self.text.count("\n", 0, start) + 1)
+        raise self._error_at(start, "this comment is never closed")
 
     def _match_brackets(self) -> None:
         """Pair the brackets, and find template lists by the rule in the WGSL specification."""
@@ -123,17 +131,29 @@ class Source:
             self.words[index - 1] == ">"
             and index - 1 not in self.partner
             and self.words[index] in (">", "=")
-            and self.starts[index] == self.starts[index - 1] + 1
+            and self.touches(index)
         )
 
-    def places(self, *words: str) -> list[int]:
-        return sorted(index for word in words for index in self._places.get(word, ()))
+    def touches(self, index: int) -> bool:
+        """Whether a token follows the one before it with nothing between them."""
+        return self.starts[index] == self.starts[index - 1] + len(self.words[index - 1])
 
-    def line(self, index: int) -> int:
-        return self.text.count("\n", 0, self.starts[index]) + 1
+    def places(self, *words: str, within: Span | None = None) -> list[int]:
+        span = range(self.count) if within is None else within
+        found: list[int] = []
+        for word in words:
+            places = self._places.get(word, [])
+            found += places[bisect_left(places, span.start) : bisect_left(places, span.stop)]
+        return sorted(found)
+
+    def vocabulary(self) -> Iterable[str]:
+        return self._places.keys()
 
     def error(self, index: int, problem: str) -> ShaderError:
-        return ShaderError(problem, self.line(index))
+        return self._error_at(self.starts[index], problem)
+
+    def _error_at(self, offset: int, problem: str) -> ShaderError:
+        return ShaderError(problem, self.text.count("\n", 0, offset) + 1)
 
     def opens(self, index: int, bracket: str) -> bool:
         return self.words[index] == bracket and index in self.partner
@@ -157,6 +177,11 @@ class Source:
                 break
         raise self.error(start - 1, f"expected `{words[0]}` after this")
 
+    def block(self, start: int) -> Span:
+        """The next braces from `start`, with all between them."""
+        brace = self.find(start, "{")
+        return range(brace, self.partner[brace] + 1)
+
     def items(self, opener: int) -> list[Span]:
         """The comma-separated parts of a bracketed list."""
         span = self.inside(opener)
@@ -167,7 +192,7 @@ class Source:
         """The tokens on one line, without comments, and with the edits made to them so far."""
         parts = []
         for index in span:
-            if index > span.start and self.starts[index] > self.starts[index - 1] + len(self.words[index - 1]):
+            if index > span.start and not self.touches(index):
                 parts.append(" ")
             parts.append(self._edited(index))
         return "".join(parts)
@@ -187,6 +212,7 @@ class Source:
         self.append(span.stop - 1, right)
 
     def replace(self, span: Span, text: str = "") -> None:
+        """Earlier edits inside `span` are dropped; those that wrap it stay."""
         for index in span:
             if span.start < index:
                 self._before.pop(index, None)
@@ -200,6 +226,10 @@ class Source:
 
     def _edited(self, index: int) -> str:
         return self._before.get(index, "") + self._instead.get(index, self.words[index]) + self._after.get(index, "")
+
+    @property
+    def is_edited(self) -> bool:
+        return bool(self._before or self._instead or self._after)
 
     def render(self) -> str:
         parts, position = [], 0

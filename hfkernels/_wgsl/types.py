@@ -1,29 +1,32 @@
 """Written types, resolved through aliases, with their sizes in memory."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from hfkernels._wgsl.constants import Constants
+from hfkernels._wgsl.constants import SCALAR_OF_SUFFIX, Constants
 from hfkernels._wgsl.module import Declaration, Module
 from hfkernels._wgsl.source import Span
 
+MAX_TYPE_DEPTH = 32
+
 _SCALAR_SIZES = {"bool": 4, "f16": 2, "f32": 4, "i32": 4, "u32": 4}
 _VECTOR_OR_MATRIX = re.compile(r"(?:vec|mat([234])x)([234])([iufh]?)")
-SCALAR_OF_SUFFIX = {"i": "i32", "u": "u32", "f": "f32", "h": "f16"}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Type:
     #: One of scalar, vector, matrix, atomic, array, struct, ptr and opaque.
     kind: str
-    #: How to write it; empty for an array, a pointer or an opaque type.
+    #: How to write it; empty for a pointer or an opaque type.
     name: str = ""
     size: int = 0
     align: int = 1
     element: "Type | None" = None
     #: Components, columns or array elements; 0 for an array whose length is set at run time.
     length: int = 1
-    members: tuple[tuple[str, "Type"], ...] = ()
+    members: Mapping[str, "Type"] = field(default_factory=dict)
+    depth: int = 0
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -42,15 +45,29 @@ def vector(element: Type, length: int) -> Type:
     return Type("vector", name, element.size * length, element.size * round_up(length, 2), element, length)
 
 
+def array(element: Type, length: int) -> Type:
+    name, size = f"array<{element.name}, {length}>", max(length, 1) * round_up(element.size, element.align)
+    return Type("array", name, size, element.align, element, length, depth=element.depth + 1)
+
+
 class Types:
-    def __init__(self, module: Module, constants: Constants) -> None:
+    def __init__(self, module: Module) -> None:
         self.module = module
-        self.constants = constants
+        self.source = module.source
+        self.constants = Constants(module)
         self._declared: dict[Declaration, Type] = {}
 
     def written(self, span: Span) -> Type:
         """The type whose name is the first token of `span`."""
-        source = self.module.source
+        return self.checked(self._read(span), span.start)
+
+    def checked(self, found: Type, index: int) -> Type:
+        if found.depth > MAX_TYPE_DEPTH:
+            raise self.source.error(index, f"this type is nested more than {MAX_TYPE_DEPTH} deep")
+        return found
+
+    def _read(self, span: Span) -> Type:
+        source = self.source
         name = source.words[span.start] if span else ""
         if span and (declaration := self.module.resolve(span.start)):
             return self._named(declaration)
@@ -59,6 +76,8 @@ class Types:
         arguments = source.items(span.start + 1) if source.opens(span.start + 1, "<") else []
         if (match := _VECTOR_OR_MATRIX.fullmatch(name)) and (match[3] or arguments):
             element = scalar(SCALAR_OF_SUFFIX[match[3]]) if match[3] else self.written(arguments[0])
+            if element.kind != "scalar":
+                return Type("opaque")
             column = vector(element, int(match[2]))
             if not match[1]:
                 return column
@@ -69,15 +88,14 @@ class Types:
         if name == "ptr" and len(arguments) > 1:
             return Type("ptr", element=self.written(arguments[1]))
         if name == "array" and arguments:
-            element = self.written(arguments[0])
             length = self.positive(arguments[1], "array length") if len(arguments) > 1 else 0
-            return Type("array", "", length * round_up(element.size, element.align), element.align, element, length)
+            return array(self.written(arguments[0]), length)
         return Type("opaque")
 
     def positive(self, span: Span, what: str) -> int:
         value = self.constants.integer(span)
         if value is None or value < 1:
-            source = self.module.source
+            source = self.source
             verdict = (
                 "cannot be worked out as a constant integer" if value is None else f"is {value}; it must be over 0"
             )
@@ -102,7 +120,8 @@ class Types:
             end = round_up(end, align) + max(self._layout_attribute(member, "size"), member_type.size)
             widest = max(widest, align)
             members.append((member.name, member_type))
-        return Type("struct", declaration.name, round_up(end, widest), widest, members=tuple(members))
+        depth = 1 + max((member_type.depth for _, member_type in members), default=0)
+        return Type("struct", declaration.name, round_up(end, widest), widest, members=dict(members), depth=depth)
 
     def _layout_attribute(self, member: Declaration, name: str) -> int:
         arguments = self.module.attribute(member, name)

@@ -1,0 +1,143 @@
+"""The types of expressions, where they are plain to see. `None` means "cannot tell"."""
+
+import re
+
+from hfkernels._wgsl.constants import SCALAR_OF_SUFFIX, VECTOR
+from hfkernels._wgsl.expressions import COMPARISONS, Node, ends_operand, parse, parse_unary
+from hfkernels._wgsl.module import Declaration, Module
+from hfkernels._wgsl.source import Span
+from hfkernels._wgsl.types import Type, Types, array, scalar, vector
+
+# Literals without a suffix take the type of what they meet. These two are told from concrete types by identity.
+_ABSTRACT_INT, _ABSTRACT_FLOAT = scalar("i32"), scalar("f32")
+_BOOL = scalar("bool")
+_FIXED_RESULTS = [
+    (re.compile(r"all|any|subgroupAll|subgroupAny|subgroupElect"), _BOOL),
+    (re.compile(r"pack\w+|arrayLength|dot4U8Packed"), scalar("u32")),
+    (re.compile(r"dot4I8Packed"), scalar("i32")),
+    (re.compile(r"unpack2x16\w+"), vector(scalar("f32"), 2)),
+    (re.compile(r"unpack4x8\w+"), vector(scalar("f32"), 4)),
+    (re.compile(r"unpack4xI8"), vector(scalar("i32"), 4)),
+    (re.compile(r"unpack4xU8|subgroupBallot"), vector(scalar("u32"), 4)),
+    (re.compile(r"atomicCompareExchangeWeak|frexp|modf|transpose|determinant|mat\w+|texture\w+"), None),
+]
+_LIKE_FIRST_ARGUMENT = re.compile(r"subgroup\w+|quad\w+|ldexp|extractBits|insertBits")
+
+
+def scalar_part(found: Type) -> Type:
+    return found.element if found.kind == "vector" and found.element else found
+
+
+def _pointee(found: Type | None) -> Type | None:
+    return found.element if found and found.kind == "ptr" else found
+
+
+def _common(operands: list[Type | None]) -> Type | None:
+    """What scalars and vectors give when they are combined componentwise."""
+    known = [each for each in operands if each and each.kind in ("scalar", "vector")]
+    if not known or len(known) < len(operands):
+        return None
+    element = min(map(scalar_part, known), key=lambda each: (each is _ABSTRACT_INT, each is _ABSTRACT_FLOAT))
+    return vector(element, max(each.length for each in known))
+
+
+class Inference(Types):
+    def __init__(self, module: Module) -> None:
+        super().__init__(module)
+        self._inferred: dict[Declaration, Type | None] = {}
+
+    def of(self, span: Span) -> Type | None:
+        return self.of_node(parse(self.source, span))
+
+    def of_access(self, at: int) -> Type | None:
+        """The type of the whole access around a name, such as `(*p)[i].x` or `&a[i]`."""
+        source, start = self.source, at
+        while True:
+            while source.words[start - 1] in ("*", "&") and not ends_operand(source, start - 2):
+                start -= 1
+            node = parse_unary(source, start, source.count)
+            if source.words[start - 1] != "(" or source.words[node.span.stop] != ")" or ends_operand(source, start - 2):
+                return self.of_node(node)
+            start -= 1
+
+    def declared(self, declaration: Declaration) -> Type | None:
+        """The type of a variable, value or parameter, or what a function returns."""
+        if declaration.type:
+            return self.written(declaration.type)
+        if declaration.kind not in ("const", "let", "override", "var") or not declaration.value:
+            return None
+        if declaration not in self._inferred:
+            self._inferred[declaration] = None
+            try:
+                self._inferred[declaration] = self.of(declaration.value)
+            except RecursionError:  # a long chain of values, each made from the one before
+                return None
+        return self._inferred[declaration]
+
+    def of_node(self, node: Node) -> Type | None:
+        match node.kind:
+            case "literal":
+                return _literal(node.word)
+            case "name":
+                declaration = self.module.resolve(node.span.start)
+                return self.declared(declaration) if declaration else None
+            case "call":
+                return self._call(node)
+        first = self.of_node(node.operands[0])
+        if first is None:
+            return None
+        if node.kind in ("member", "index"):
+            return _part(_pointee(first), node)
+        if node.kind == "unary":
+            return Type("ptr", element=first) if node.word == "&" else _pointee(first)
+        if node.kind == "group" or node.word in ("<<", ">>"):
+            return first
+        both = _common([first, self.of_node(node.operands[1])])
+        return vector(_BOOL, both.length) if both and node.word in COMPARISONS else both
+
+    def _call(self, node: Node) -> Type | None:
+        at = self.module.unaliased(node.span.start)
+        name, declaration = self.source.words[at], self.module.resolve(at)
+        if declaration and declaration.kind == "fn":
+            return self.declared(declaration)
+        if name == "bitcast" and not declaration and self.source.opens(at + 1, "<"):
+            return self.written(self.source.inside(at + 1))
+        if (constructed := self.written(range(at, at + 1))).kind != "opaque":
+            return constructed
+        for pattern, result in _FIXED_RESULTS:
+            if pattern.fullmatch(name):
+                return result
+        arguments = [self.of_node(operand) for operand in node.operands]
+        first = _pointee(arguments[0]) if arguments else None
+        if first is None:
+            return None
+        if name.startswith("atomic") or name == "workgroupUniformLoad":
+            return first.element if first.kind == "atomic" else first
+        if name == "array":
+            element = _common(arguments) if first.kind in ("scalar", "vector") else first
+            return element and self.checked(array(element, len(arguments)), at)
+        if _LIKE_FIRST_ARGUMENT.fullmatch(name):
+            return first
+        common = _common(arguments[:2] if name == "select" else arguments)
+        if common and (match := VECTOR.fullmatch(name)):
+            return vector(scalar_part(common), int(match[1]))
+        return scalar_part(common) if common and name in ("distance", "dot", "length") else common
+
+
+def _literal(word: str) -> Type:
+    if word in ("true", "false"):
+        return _BOOL
+    is_hex = word[:2] in ("0x", "0X")
+    if word[-1] in SCALAR_OF_SUFFIX and not (is_hex and word[-1] == "f" and "p" not in word.lower()):
+        return scalar(SCALAR_OF_SUFFIX[word[-1]])
+    return _ABSTRACT_FLOAT if set(word.lower()) & set(".p" if is_hex else ".e") else _ABSTRACT_INT
+
+
+def _part(whole: Type | None, node: Node) -> Type | None:
+    if whole is None:
+        return None
+    if node.kind == "index":
+        return whole.element
+    if whole.kind == "vector":
+        return vector(scalar_part(whole), len(node.word))
+    return whole.members.get(node.word)

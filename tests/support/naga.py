@@ -1,0 +1,67 @@
+"""Runs WGSL on wgpu itself, in a child process, so that a shader which aborts it is a result like any other."""
+
+import json
+import subprocess
+import sys
+from array import array
+
+ABORTED = "aborted"
+
+
+def run_shaders(jobs: list[tuple[str, list[int], tuple[int, ...]]]) -> list[list[int] | str]:
+    """As `dawn.run_shaders`. A job with no words is only compiled. An abort gives text that starts with `ABORTED`."""
+    results = []
+    while len(results) < len(jobs):
+        done = subprocess.run(
+            [sys.executable, __file__],
+            input=json.dumps(jobs[len(results) :]),
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+        assert done.stdout.startswith("ready\n"), f"wgpu opened no device:\n{done.stderr[-2000:]}"
+        results += map(json.loads, done.stdout.splitlines()[1:])
+        if len(results) < len(jobs):
+            results.append(f"{ABORTED} with {done.returncode}: {done.stderr[-4000:]}")
+    return results
+
+
+def _run(device, wgsl, words, workgroups):
+    module = device.create_shader_module(code=wgsl)
+    if not words:
+        device.create_compute_pipeline(layout="auto", compute={"module": module})
+        return []
+    layout = device.create_bind_group_layout(
+        entries=[{"binding": 0, "visibility": "COMPUTE", "buffer": {"type": "storage"}}]
+    )
+    pipeline = device.create_compute_pipeline(
+        layout=device.create_pipeline_layout(bind_group_layouts=[layout]), compute={"module": module}
+    )
+    buffer = device.create_buffer_with_data(data=array("I", words), usage="STORAGE|COPY_SRC")
+    encoder = device.create_command_encoder()
+    compute = encoder.begin_compute_pass()
+    compute.set_pipeline(pipeline)
+    compute.set_bind_group(0, device.create_bind_group(layout=layout, entries=[{"binding": 0, "resource": buffer}]))
+    compute.dispatch_workgroups(*workgroups)
+    compute.end()
+    device.queue.submit([encoder.finish()])
+    return device.queue.read_buffer(buffer).cast("I").tolist()
+
+
+def serve(before_each=lambda: None):
+    import wgpu
+
+    adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")
+    device = adapter.request_device_sync(required_features=list({"shader-f16", "subgroup"} & adapter.features))
+    print("ready", flush=True)
+    for job in json.load(sys.stdin):
+        before_each()
+        try:
+            result = _run(device, *job)
+        except (wgpu.GPUError, wgpu.GPUPipelineError) as error:
+            result = str(error)
+        print(json.dumps(result), flush=True)
+
+
+if __name__ == "__main__":
+    serve()
