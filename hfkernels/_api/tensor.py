@@ -54,11 +54,6 @@ class Tensor:
         return numpy_dtype(self._signature[0].dtype)
 
     @property
-    def device(self) -> str:
-        """The name of the adapter that holds the tensor."""
-        return self._signature[1].name
-
-    @property
     def buffer(self) -> Any:
         """The wgpu buffer, which may be longer than the tensor. From now on, work on it is submitted at once."""
         layout, device = self._signature
@@ -108,7 +103,7 @@ class Tensor:
 
     def __repr__(self) -> str:
         freed = "" if hasattr(self, "_allocation") else ", freed"
-        return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device!r}{freed})"
+        return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self._signature[1].name!r}{freed})"
 
     def __reduce__(self) -> NoReturn:
         raise InputError("a Tensor belongs to this process's GPU: pickle its .numpy(), or copy it with tensor()")

@@ -72,8 +72,8 @@ def test_a_destroyed_or_mapped_shared_buffer(run):
         replay = record(lambda y: axpy(y, captured), x)
         axpy(x, x), replay(x)
         x.buffer.destroy(), captured.buffer.destroy()
-        for call in (lambda: axpy(x, x), x.numpy, lambda: x.copy_from([2]), lambda: tensor(x), lambda: replay(zeros(1))):
-            fails(call)
+        fails(lambda: axpy(x, x)), fails(x.numpy), fails(lambda: x.copy_from([2])), fails(lambda: tensor(x))
+        fails(lambda: replay(zeros(1)))
         buffer = x.buffer._device.create_buffer(size=4, usage=x.buffer.usage, mapped_at_creation=True)
         fails(Tensor.from_buffer(buffer, 1, "float32").numpy)
         print(axpy([1], [2]))

@@ -1,0 +1,58 @@
+"""Memory in use, as the system counts it: on the large cases, and over 100,000 calls of varying shapes."""
+
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from runners import builtin
+from workloads import own_workloads
+
+import hfkernels
+from hfkernels._gpu import open_device
+
+
+def mebibytes_in_use() -> tuple[float, float]:
+    """On the host and on the GPU. The second needs Linux, and an NVIDIA card that nothing else uses."""
+    hfkernels.synchronize()
+    host = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+    if open_device().capabilities.adapter_info["vendor"] != "nvidia":
+        return host, float("nan")
+    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return host, float(subprocess.check_output(query).split()[0])
+
+
+def large_case(name: str, shrink: int) -> None:
+    """The pool keeps what a call allocated, so the memory in use afterwards is the peak."""
+    work = next(each for each in own_workloads(shrink) if each.name == name)
+    hfkernels.zeros(1).numpy()
+    before, arrays = mebibytes_in_use()[1], work.arrays()
+    resident = [hfkernels.tensor(array) for array in arrays]
+    for _ in range(20):
+        output = builtin(work.op)(*resident, **work.attrs).shape
+    needed = (sum(array.nbytes for array in arrays) + np.prod(output) * arrays[0].itemsize) / 2**20
+    used = mebibytes_in_use()[1] - before
+    print(f"{name}: {used:.0f} MiB on the GPU for {needed:.0f} MiB of inputs and outputs, {used / needed:.2f}x")
+
+
+def long_run(calls: int = 100_000) -> None:
+    rng, scatter = np.random.default_rng(0), builtin("Scatter")
+    # More shapes than the cache of plans holds, so that it keeps turning over.
+    shapes = rng.integers(1, 200, (600, 3)).tolist()
+    for call in range(1, calls + 1):
+        rows, width, updates = shapes[rng.integers(len(shapes))]
+        indices = hfkernels.zeros((rows, updates), "int32")
+        scatter(hfkernels.zeros((rows, width)), indices, hfkernels.zeros((rows, updates)), axis=1)
+        if call % (calls // 5) == 0:
+            print("after {:,} calls: {:.0f} MiB on the host, {:.0f} MiB on the GPU".format(call, *mebibytes_in_use()))
+
+
+def report(shrink: int) -> None:
+    for name in ("Scatter", "Scatter add", "Scatter, axis 0", "Scatter add, axis 0", "Gather rows"):
+        subprocess.run([sys.executable, __file__, name, str(shrink)], check=True)
+    long_run()
+
+
+if __name__ == "__main__":
+    large_case(sys.argv[1], int(sys.argv[2]))
