@@ -145,7 +145,7 @@ def kind_of(value: Value) -> str:
     for types, name in ((bool, "a boolean"), (str, "a string"), (LISTS, "a list"), (Namespace, "a namespace")):
         if isinstance(value, types):
             return name
-    return "a function" if is_function(value) else "a map"
+    return "a map" if is_map(value) else "a function" if is_function(value) else "a set of names"
 
 
 def expect(value: Value, what: str, *kinds: str) -> Value:

@@ -167,3 +167,9 @@ def test_the_examples_in_the_manual_print_what_it_says():
     assert len(examples) > 10
     assert {source: compile_template(source, "t").render({}) for source in examples} == examples
     assert [name for name in builtin_functions(True) if f"`{name}(" not in manual] == []
+
+
+@pytest.mark.parametrize("use", ["features|length", "features|dictsort", "namespace(features)", "max(**features)"])
+def test_a_set_of_names_is_not_taken_for_a_map(use):
+    with pytest.raises(DialectError, match="not a set of names"):
+        compile_template(f"{{{{ {use} }}}}", "t").render({**CALL, **DEVICE})
