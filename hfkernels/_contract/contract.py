@@ -12,7 +12,7 @@ from hfkernels._artifact.includes import inline_includes
 from hfkernels._contract import rules
 from hfkernels._contract.documents import UPGRADE_ADVICE, convert, parse_json
 from hfkernels._contract.manifest import Manifest, Port
-from hfkernels._contract.recipes import Recipe, make_recipe
+from hfkernels._contract.recipes import Recipe, Uniform, make_recipe
 from hfkernels._contract.sidecar import SIDECAR_FORMAT, Sidecar
 from hfkernels._contract.upgrade import upgrade_manifest
 from hfkernels._errors import ManifestError
@@ -20,6 +20,7 @@ from hfkernels._errors import ManifestError
 _MANIFEST = "manifest.json"
 _SIDECAR = "hfkernels.json"
 _MAX_PROBLEMS_SHOWN = 20
+_MAX_TEMPLATE_CHARACTERS = 32 << 20
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -52,14 +53,18 @@ class Contract:
 def load_contract(files: Mapping[str, bytes], manifest_spec: str) -> Contract:
     """Parse and check the files of `build/webgpu`, given the `manifestSpec` of their `metadata.json`."""
     is_legacy = _is_legacy(manifest_spec)
-    document = parse_json(_MANIFEST, _read(files, _MANIFEST))
+    if _MANIFEST not in files:
+        raise ManifestError(f"the kernel has no {_MANIFEST}")
+    document = parse_json(_MANIFEST, files[_MANIFEST])
     document, aliases = upgrade_manifest(document) if is_legacy else (document, {})
     manifest = convert(_MANIFEST, document, Manifest)
     named = (replace(variant, id=variant.id or f"variant_{index}") for index, variant in enumerate(manifest.variants))
     manifest = replace(manifest, variants=tuple(named))
     _refuse(_MANIFEST, rules.manifest_problems(manifest))
 
-    recipes = [make_recipe(manifest, variant) for variant in sorted(manifest.variants, key=lambda v: -v.priority)]
+    uniforms: dict[str, Uniform] = {}
+    by_priority = sorted(manifest.variants, key=lambda variant: -variant.priority)
+    recipes = [make_recipe(manifest, variant, uniforms) for variant in by_priority]
     if not is_legacy:
         _refuse(_MANIFEST, rules.reserved_name_problems(manifest, recipes))
     templates = _templates(files, (step.shader for recipe in recipes for step in recipe.steps))
@@ -79,17 +84,19 @@ def _is_legacy(manifest_spec: str) -> bool:
     return version.major == 1
 
 
-def _read(files: Mapping[str, bytes], name: str) -> bytes:
-    if name not in files:
-        raise ManifestError(f"the kernel needs the file {name!r}, and does not have it")
-    return files[name]
-
-
 def _templates(files: Mapping[str, bytes], shaders: Iterable[str]) -> dict[str, str]:
     def read_text(name: str) -> str:
         return decode_text(files[name], name)
 
-    return {name: inline_includes(name, read_text) for name in dict.fromkeys(shaders)}
+    templates, characters = {}, 0
+    for name in dict.fromkeys(shaders):
+        templates[name] = inline_includes(name, read_text)
+        characters += len(templates[name])
+        if characters > _MAX_TEMPLATE_CHARACTERS:
+            raise ManifestError(
+                f"with their includes, the templates pass the limit of {_MAX_TEMPLATE_CHARACTERS:,} characters"
+            )
+    return templates
 
 
 def _sidecar(files: Mapping[str, bytes]) -> Sidecar:

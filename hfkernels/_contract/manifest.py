@@ -181,10 +181,12 @@ class Manifest(Node, frozen=True):
     domain: Name = "ai.onnx"
     since_version: int | None = None
     conformance: str | None = None
-    args: dict[str, Arg] = field(default_factory=dict)
-    attributes: dict[str, Attribute] = field(default_factory=dict)
+    args: Annotated[dict[str, Arg], Meta(max_length=256)] = field(default_factory=dict)
+    attributes: Annotated[dict[str, Attribute], Meta(max_length=256)] = field(default_factory=dict)
     attribute_constraints: dict[str, AttributeConstraint] = field(default_factory=dict)
-    type_constraints: dict[str, Annotated[tuple[Dtype, ...], Meta(min_length=1)]] = field(default_factory=dict)
+    type_constraints: dict[str, Annotated[tuple[Dtype, ...], Meta(min_length=1, max_length=32)]] = field(
+        default_factory=dict
+    )
     tunables: dict[str, Tunable] = field(default_factory=dict)
     derive: dict[str, Formula] = field(default_factory=dict)
     when: Guards = ()

@@ -40,6 +40,8 @@ class Uniform(NamedTuple):
     name: str
     struct_name: str
     fields: tuple[UniformField, ...]
+    #: The WGSL line that declares the struct.
+    struct: str
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -79,8 +81,9 @@ class Recipe:
     uniform_buffers: int
 
 
-def make_recipe(manifest: Manifest, variant: Variant) -> Recipe:
-    body = _Resolver(manifest, variant).body(variant.passes)
+def make_recipe(manifest: Manifest, variant: Variant, uniforms: dict[str, Uniform] | None = None) -> Recipe:
+    """Variants that share `uniforms` check each of the manifest's named structs only once between them."""
+    body = _Resolver(manifest, variant, {} if uniforms is None else uniforms).body(variant.passes)
     steps = tuple(_steps(body))
     storage = max(len(step.buffers) for step in steps)
     uniform = max(len(step.bindings) - len(step.buffers) for step in steps)
@@ -96,7 +99,8 @@ def _steps(body: tuple[Step | Group, ...]) -> Iterator[Step]:
 
 
 class _Resolver:
-    def __init__(self, manifest: Manifest, variant: Variant) -> None:
+    def __init__(self, manifest: Manifest, variant: Variant, uniforms: dict[str, Uniform]) -> None:
+        self._uniforms = uniforms
         self._manifest = manifest
         self._variant = variant
         self._scratch = {intermediate.id for intermediate in variant.intermediates}
@@ -138,7 +142,11 @@ class _Resolver:
         if entry.struct or entry.buffer == "uniform":
             if not entry.struct or entry.buffer not in (None, "uniform"):
                 raise ManifestError(f"binding {name!r}: a `struct` and a uniform `buffer` go together")
-            return Uniform(name, entry.struct_name, _padded(entry.struct))
+            if handle is None:
+                return _uniform(name, entry.struct_name, entry.struct)
+            if handle not in self._uniforms:
+                self._uniforms[handle] = _uniform(name, entry.struct_name, entry.struct)
+            return self._uniforms[handle]
         if scratch := entry.scratch or (name if name in self._scratch else None):
             if scratch not in self._scratch:
                 raise ManifestError(f"binding {name!r}: the variant has no intermediate {scratch!r}")
@@ -161,19 +169,19 @@ def _check_identifiers(kind: str, names: list[str]) -> None:
         seen.add(name)
 
 
-def _padded(fields: tuple[UniformField, ...]) -> tuple[UniformField, ...]:
+def _uniform(name: str, struct_name: str, fields: tuple[UniformField, ...]) -> Uniform:
     names = [field.name for field in fields]
     _check_identifiers("uniform field", names)
-    free = (name for index in itertools.count() if (name := f"_pad{index}") not in names)
-    return fields + tuple(UniformField(name, "u32", 0) for name in itertools.islice(free, -len(fields) % 4))
+    free = (pad for index in itertools.count() if (pad := f"_pad{index}") not in names)
+    fields += tuple(UniformField(pad, "u32", 0) for pad in itertools.islice(free, -len(fields) % 4))
+    members = ", ".join(f"{field.name}: {field.type}" for field in fields)
+    return Uniform(name, struct_name, fields, f"struct {struct_name} {{ {members} }};")
 
 
 def _declare_structs(uniforms: list[Uniform]) -> tuple[str, ...]:
     lines: dict[str, str] = {}
     for uniform in uniforms:
-        members = ", ".join(f"{field.name}: {field.type}" for field in uniform.fields)
-        line = f"struct {uniform.struct_name} {{ {members} }};"
-        if lines.setdefault(uniform.struct_name, line) != line:
+        if lines.setdefault(uniform.struct_name, uniform.struct) != uniform.struct:
             raise ManifestError(f"two different structs are named {uniform.struct_name!r}; set `structName`")
     _check_identifiers("struct", list(lines))
     return tuple(lines.values())

@@ -37,5 +37,5 @@ class Sidecar(Node, frozen=True):
     indices: dict[str, IndexRule] = field(default_factory=dict)
     moved: dict[str, str | bool] = field(default_factory=dict)
     writes_whole: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    own_workgroup_memory: tuple[str, ...] = ()
+    own_workgroup_memory: frozenset[str] = frozenset()
     schema: str | None = field(default=None, name="$schema")

@@ -104,10 +104,12 @@ class _Upgrade:
 
     @staticmethod
     def _ports(listed: list[Json], tensors: Json, other_side: str) -> Json:
-        by_role = {arg.get("semantic"): name for name, arg in tensors.items() if arg.get("role") != other_side}
-        ports = {}
+        by_role: dict[Any, str] = {
+            arg.get("semantic"): name for name, arg in tensors.items() if arg.get("role") != other_side
+        }
+        ports: Json = {}
         for port in listed:
-            name = by_role.get(port["role"], port["role"])
+            name = by_role.get(port["role"]) or port["role"]
             arg = tensors.get(name, {})
             ports[name] = _keep(port, "dtype rank shape description") | {
                 "onnx": port["role"],
@@ -119,13 +121,14 @@ class _Upgrade:
 
     def _variant(self, old: Json) -> Json:
         intermediates = [_keep(item, "id dtype shape") | {"zeroInit": True} for item in old.get("intermediates", [])]
+        scratch = {item["id"] for item in old.get("intermediates", [])}
         return _keep(old, "id priority supersededBy derive description") | {
             "when": _guards(old.get("when", True)),
             "demoteWhen": _guards(old.get("demoteWhen", [])),
             "requires": _requires(old.get("requires", {})),
             "tunables": _defaults(old.get("tunables", {})),
             "intermediates": intermediates,
-            "passes": [self._pass(item, old, {item["id"] for item in intermediates}) for item in old["passes"]],
+            "passes": [self._pass(item, old, scratch) for item in old["passes"]],
         }
 
     def _pass(self, old: Json, variant: Json, scratch: set[str]) -> Json:

@@ -9,6 +9,7 @@ from typing import Any
 from hfkernels._contract import Arg, Manifest
 from hfkernels._contract.documents import MAX_DEPTH
 from hfkernels._errors import InputError
+from hfkernels._plan.messages import show
 
 INTEGER_RANGES = {"u32": range(2**32), "i32": range(-(2**31), 2**31)}
 
@@ -45,7 +46,7 @@ def _checked_arg(name: str, arg: Arg, value: Any) -> Any:
     else:
         fits, wanted = isinstance(value, str), "a string"
     if not fits:
-        raise InputError(f"the arg {name!r} must be {wanted}, not {value!r:.200}")
+        raise InputError(f"the arg {name!r} must be {wanted}, not {show(value)}")
     return value
 
 
@@ -60,7 +61,7 @@ def checked_attrs(manifest: Manifest, given: Mapping[str, object]) -> dict[str, 
             example = choices[0] if choices else attribute.default
             value = attrs[name] = _like(example, f"attribute {name!r}", given[name])
             if choices is not None and not any(_same(value, choice) for choice in choices):
-                raise InputError(f"the attribute {name!r} must be one of {list(choices)}, not {value!r:.200}")
+                raise InputError(f"the attribute {name!r} must be one of {list(choices)}, not {show(value)}")
         elif attribute.default is not None:
             attrs[name] = attribute.default
         elif rule and rule.required:
@@ -75,7 +76,7 @@ def checked_tunables(manifest: Manifest, given: Mapping[str, object]) -> dict[st
         declared = manifest.tunables.get(name)
         tunables[name] = _like(declared.default if declared else None, f"tunable {name!r}", value)
         if not isinstance(tunables[name], bool | int | float | str):
-            raise InputError(f"the tunable {name!r} must be a number, a string or a boolean, not {value!r:.200}")
+            raise InputError(f"the tunable {name!r} must be a number, a string or a boolean, not {show(value)}")
     return tunables
 
 
@@ -87,7 +88,7 @@ def _like(example: object, place: str, given: object) -> Any:
     if isinstance(example, bool) and value in (0, 1):
         return bool(value)
     if isinstance(example, int | float | str) and isinstance(example, str) != isinstance(value, str):
-        raise InputError(f"the {place} takes a value like {example!r}, not {value!r:.200}")
+        raise InputError(f"the {place} takes a value like {example!r}, not {show(value)}")
     return value
 
 

@@ -5,6 +5,7 @@ import re
 import struct
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 from hfkernels._contract.manifest import UniformField
 from hfkernels._contract.recipes import Buffer, Step, Uniform
@@ -14,6 +15,7 @@ from hfkernels._plan.arguments import INTEGER_RANGES, float32_bytes
 from hfkernels._plan.call import WGSL_ELEMENTS, Call
 from hfkernels._plan.formulas import Scope, evaluate, is_missing
 from hfkernels._plan.limits import byte_size, check_fits
+from hfkernels._plan.messages import clipped, show
 from hfkernels._plan.values import Binding
 
 _ELEMENT = re.compile(
@@ -52,14 +54,14 @@ def _bind_buffer(entry: Buffer, call: Call, tensors: Mapping[str, Layout], scope
         raise InputError(f"the variant that was chosen needs the optional tensor {entry.resource!r}")
     check_fits(entry.resource, layout, call.capabilities, "maxStorageBufferBindingSize")
     element = _looked_up(entry.element_type, scope) if entry.element_type else WGSL_ELEMENTS[layout.stored]
-    stride = _element_bytes(element) if isinstance(element, str) else None
+    stride = _element_bytes(element) if isinstance(element, str) and len(element) <= 32 else None
     if stride is None:
-        raise ManifestError(f"binding {entry.name!r}: {element!r:.80} is not a WGSL scalar, vector or atomic type")
+        raise ManifestError(f"binding {entry.name!r}: {show(element)} is not a WGSL scalar, vector or atomic type")
     size = max(byte_size(layout), stride, 4)
     if entry.length is not None:
         length = _looked_up(entry.length, scope)
         if type(length) is not int or length < 1:
-            raise ManifestError(f"binding {entry.name!r}: the length {length!r:.80} is not a positive integer")
+            raise ManifestError(f"binding {entry.name!r}: the length {show(length)} is not a positive integer")
         if length * stride > size or not math.prod(layout.shape):
             raise InputError(
                 f"{entry.resource!r}, of shape {list(layout.shape)}, is too small for {length} x {element}"
@@ -89,7 +91,7 @@ def _element_bytes(element: str) -> int | None:
 
 
 def _uniform_word(field: UniformField, call: Call, scope: Scope) -> bytes:
-    value = evaluate(field.value, scope) if field.value is not None else call.args.get(field.name)
+    value: Any = evaluate(field.value, scope) if field.value is not None else call.args.get(field.name)
     if is_missing(value):
         value = evaluate(field.default, scope)
     if is_missing(value) and (field.internal if field.required is None else not field.required):
@@ -99,5 +101,5 @@ def _uniform_word(field: UniformField, call: Call, scope: Scope) -> bytes:
             return float32_bytes(value)
     elif type(value) in (int, float) and value % 1 == 0 and int(value) in INTEGER_RANGES[field.type]:
         return struct.pack("<I", int(value) & 0xFFFFFFFF)
-    source = "" if field.value is None else f" (`{field.value}`)"
-    raise InputError(f"the uniform {field.name!r}{source} comes to {value!r:.80}, which is not a valid {field.type}")
+    source = "" if field.value is None else f" (`{clipped(str(field.value))}`)"
+    raise InputError(f"the uniform {field.name!r}{source} comes to {show(value)}, which is not a valid {field.type}")

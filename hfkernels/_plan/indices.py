@@ -6,6 +6,7 @@ from hfkernels._errors import InputError
 from hfkernels._plan.call import Call
 from hfkernels._plan.formulas import Scope, evaluate, is_missing
 from hfkernels._plan.limits import MAX_MASK_PERIOD
+from hfkernels._plan.messages import show
 from hfkernels._plan.values import IndexRange
 
 
@@ -17,7 +18,7 @@ def index_ranges(call: Call, scope: Scope) -> tuple[IndexRange, ...]:
 def _range(port: str, rule: IndexRule, shape: Shape, scope: Scope) -> IndexRange:
     def whole(key: str, value: object, least: int = -(2**63), most: int = 2**63 - 1) -> int:
         if type(value) is not int or not least <= value <= most:
-            raise InputError(f"indices.{port}.{key} comes to {value!r:.80}, not an integer from {least} to {most}")
+            raise InputError(f"indices.{port}.{key} comes to {show(value)}, not an integer from {least} to {most}")
         return value
 
     def per_position(key: str, value: object) -> tuple[int, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from hfkernels._dtypes import STORED_BYTES, Layout, Shape
 from hfkernels._errors import DeviceError, InputError
+from hfkernels._plan.messages import show
 from hfkernels._plan.values import Capabilities
 
 MAX_RANK = 32
@@ -46,13 +47,13 @@ def device_limit(capabilities: Capabilities, name: str) -> int:
 def checked_shape(name: str, shape: object) -> Shape:
     """`shape` as a tuple, if it is a list of extents within the limits."""
     if not isinstance(shape, list | tuple):
-        raise InputError(f"the shape of {name!r} comes to {shape!r:.200}, which is not a list")
+        raise InputError(f"the shape of {name!r} comes to {show(shape)}, which is not a list")
     if len(shape) > MAX_RANK:
         raise InputError(f"{name!r} would have rank {len(shape)}; the limit is {MAX_RANK}")
     if not all(type(extent) is int and extent >= 0 for extent in shape):
-        raise InputError(f"{name!r} would have shape {list(shape)!r:.200}; extents must be whole and not negative")
+        raise InputError(f"{name!r} would have shape {show(list(shape))}; extents must be whole and not negative")
     if _too_large(shape):
-        raise InputError(f"{name!r} would have shape {list(shape)!r:.200}; the limit is {MAX_ELEMENTS:,} elements")
+        raise InputError(f"{name!r} would have shape {show(list(shape))}; the limit is {MAX_ELEMENTS:,} elements")
     return tuple(shape)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from hfkernels._dtypes import TensorType
 from hfkernels._errors import InputError
 from hfkernels._plan.call import Call
+from hfkernels._plan.messages import clipped
 from hfkernels._plan.values import NeedsValues
 
 if TYPE_CHECKING:
@@ -17,33 +18,31 @@ if TYPE_CHECKING:
 MAX_VALUE_ELEMENTS = 64
 
 
-def what_to_pass(names: Sequence[str]) -> str:
+def _what_to_pass(names: Sequence[str]) -> str:
     described = ", ".join(f"{name!r}: (shape, dtype)" for name in names)
     return f"pass outputs={{{described}}} to kernel.run"
 
 
 def infer_with_onnx(call: Call, names: Sequence[str], values: Mapping[str, Any] | None) -> dict[str, TensorType]:
     """The type of each output in `names`, or an error that says what to pass or install."""
-    unstated = f"the manifest gives no shape for {', '.join(map(repr, names))}"
+    unstated = f"the manifest does not fully describe the output {', '.join(map(repr, names))}"
     if importlib.util.find_spec("onnx") is None:
-        raise InputError(f"{unstated}: install hfkernels[onnx] to have it inferred, or {what_to_pass(names)}")
+        raise InputError(f"{unstated}: install hfkernels[onnx] to have it inferred, or {_what_to_pass(names)}")
     from hfkernels._plan.onnx_mapping import onnx_mapping
 
     mapping = onnx_mapping(call.contract)
     if mapping is None:
-        raise InputError(f"{unstated}, and ONNX has no rule for this op: {what_to_pass(names)}")
+        raise InputError(f"{unstated}, and ONNX has no rule for this op: {_what_to_pass(names)}")
     inputs = {name: call.tensors[name].shape for name in call.request.inputs}
     small = [name for name, shape in inputs.items() if len(shape) <= 1 and math.prod(shape) <= MAX_VALUE_ELEMENTS]
     known = {name: values[name] for name in small if name in values} if values else {}
-    inferred = _infer(mapping, call, known)
+    inferred = _infer(mapping, call, known, _what_to_pass(names))
     if all(name in inferred for name in names):
         return {name: inferred[name] for name in names}
 
     unread = tuple(name for name in small if name not in known)
-    advice = (
-        f"pass {' and '.join(map(repr, unread))} as host arrays if the shape follows from them, or " if unread else ""
-    )
-    message = f"{unstated}, and it depends on the contents of the inputs: {advice}{what_to_pass(names)}"
+    advice = f"keep {' and '.join(map(repr, unread))} on the host, not in a Tensor, or " if unread else ""
+    message = f"{unstated}, and it depends on the contents of the inputs: {advice}{_what_to_pass(names)}"
     if unread and values is None:
         needs = NeedsValues(message)
         needs.ports = unread
@@ -51,7 +50,7 @@ def infer_with_onnx(call: Call, names: Sequence[str], values: Mapping[str, Any] 
     raise InputError(message)
 
 
-def _infer(mapping: "OnnxMapping", call: Call, values: Mapping[str, Any]) -> dict[str, TensorType]:
+def _infer(mapping: "OnnxMapping", call: Call, values: Mapping[str, Any], advice: str) -> dict[str, TensorType]:
     """The outputs whose every extent ONNX can tell."""
     import numpy as np
     from onnx import checker, helper, numpy_helper, shape_inference
@@ -76,7 +75,9 @@ def _infer(mapping: "OnnxMapping", call: Call, values: Mapping[str, Any]) -> dic
         TypeError,
         ValueError,
     ) as error:
-        raise InputError(f"ONNX's rules for {mapping.schema.name} refuse this call: {error}") from error
+        raise InputError(
+            f"ONNX's rules give no output shape: {clipped(str(error))}. If the call is right, {advice}"
+        ) from error
     inferred = {}
     for name in call.output_names:
         result = results.get(mapping.output_value(name))

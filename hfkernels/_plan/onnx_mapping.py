@@ -19,6 +19,7 @@ from hfkernels._errors import InputError
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
+_OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
 _VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
 
 
@@ -71,15 +72,15 @@ class OnnxMapping:
             name = ""
             if slot and slot.kind == "input":
                 name = slot.name if slot.name in supplied else ""
-            elif slot and (value := settings[slot.kind].get(slot.name)) is not None:
+            elif slot and self._is_given(position, value := settings[slot.kind].get(slot.name)):
                 name = f"{slot.kind}.{slot.name}"
-                constants[name] = self._input_array(position, slot, value)
+                constants[name] = self._input_array(position, value)
             names.append(name)
         results = [self.output_value(port) if port and port in wanted else "" for port in self.outputs]
         node = helper.make_node(self.schema.name, _trimmed(names), _trimmed(results), domain=self.schema.domain)
         for name, slot in self.attributes.items():
             if (value := settings[slot.kind].get(slot.name)) is not None and value != []:
-                node.attribute.append(_attribute(name, value, int(self.schema.attributes[name].type)))
+                node.attribute.append(_attribute(name, value, self.schema.attributes[name].type))
         return node, constants
 
     def output_value(self, port: str) -> str:
@@ -118,13 +119,17 @@ class OnnxMapping:
                 call.outputs[port] = value
         return call
 
+    def _is_given(self, position: int, value: object) -> bool:
+        """Manifests spell the absence of an optional list as an empty one."""
+        return value is not None and not (value == [] and self.schema.inputs[position].option == _OPTIONAL)
+
     def _is_default(self, attribute: AttributeProto) -> bool:
         declared = self.schema.attributes.get(attribute.name)
         if declared is None or not declared.default_value.type:
             return False
         return bool(_attribute_value(declared.default_value) == _attribute_value(attribute))
 
-    def _input_array(self, position: int, slot: Slot, value: Any) -> Array:
+    def _input_array(self, position: int, value: Any) -> Array:
         formal = self.schema.inputs[position]
         types = next(
             (c.allowed_type_strs for c in self.schema.type_constraints if c.type_param_str == formal.type_str),
@@ -132,12 +137,8 @@ class OnnxMapping:
         )
         dtype = np.float32 if "tensor(float)" in types else np.int64 if "tensor(int64)" in types else np.int32
         array = np.asarray(value, dtype=np.bool_ if list(types) == ["tensor(bool)"] else dtype)
-        # ONNX spells a required count as a list of one, and an optional scalar with rank 0.
-        return (
-            array.reshape(1)
-            if slot.kind == "arg" and formal.type_str == "tensor(int64)" and "1-D" in formal.description
-            else array
-        )
+        # Schemas state ranks only in prose, and a few want their scalar as a list of one.
+        return array.reshape(1) if not array.ndim and "1-D" in (formal.description or "") else array
 
 
 @lru_cache(maxsize=256)
@@ -179,7 +180,8 @@ def _trimmed(names: list[str]) -> list[str]:
     return names
 
 
-def _attribute(name: str, value: Any, kind: int) -> AttributeProto:
+def _attribute(name: str, value: Any, declared: Any) -> AttributeProto:
+    kind = int(declared)
     if kind == AttributeProto.TENSOR:
         literal = value if isinstance(value, dict) else {"dtype": "float32", "shape": [-1], "values": value}
         value = numpy_helper.from_array(np.asarray(literal["values"], literal["dtype"]).reshape(literal["shape"]))

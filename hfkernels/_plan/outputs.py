@@ -8,7 +8,8 @@ from hfkernels._dtypes import Shape, TensorType
 from hfkernels._errors import InputError
 from hfkernels._plan.call import Call
 from hfkernels._plan.limits import checked_shape
-from hfkernels._plan.onnx_inference import infer_with_onnx, what_to_pass
+from hfkernels._plan.messages import show
+from hfkernels._plan.onnx_inference import infer_with_onnx
 from hfkernels._plan.preview import Preview
 
 _ONNX_DTYPES = {
@@ -42,7 +43,8 @@ def infer_outputs(call: Call, preview: Preview, values: Mapping[str, Any] | None
             _check_described(name, call.tensors[name].shape, shapes.get(name))
             continue
         shape, suggested = from_onnx.get(name) or (shapes[name], None)
-        call.add("output", name, port, TensorType(shape, _dtype(call, name, port, suggested)))
+        dtype = _dtype(call, port, suggested) or infer_with_onnx(call, [name], values)[name].dtype
+        call.add("output", name, port, TensorType(shape, dtype))
 
 
 def _check_described(name: str, described: Shape, expected: Shape | None) -> None:
@@ -50,7 +52,7 @@ def _check_described(name: str, described: Shape, expected: Shape | None) -> Non
         raise InputError(f"the output {name!r} has shape {list(expected)} for these inputs, not {list(described)}")
 
 
-def _dtype(call: Call, name: str, port: Port, suggested: str | None) -> str:
+def _dtype(call: Call, port: Port, suggested: str | None) -> str | None:
     if port.variable is None:
         return port.dtype or "float32"
     if port.variable in call.binders:
@@ -66,9 +68,7 @@ def _dtype(call: Call, name: str, port: Port, suggested: str | None) -> str:
     for layout in inputs:
         if (dtype := layout.stored if layout.dtype == "int64" else layout.dtype) in allowed:
             return dtype
-    raise InputError(
-        f"the output {name!r} may be {' or '.join(allowed)}, and nothing says which: {what_to_pass([name])}"
-    )
+    return None
 
 
 def _chosen_by_attribute(call: Call, allowed: tuple[str, ...]) -> str | None:
@@ -78,8 +78,6 @@ def _chosen_by_attribute(call: Call, allowed: tuple[str, ...]) -> str | None:
         if code := call.attrs.get(attribute):
             if type(code) is not int or _ONNX_DTYPES.get(code) not in allowed:
                 codes = ", ".join(f"{code} ({dtype})" for code, dtype in _ONNX_DTYPES.items() if dtype in allowed)
-                raise InputError(
-                    f"the attribute {attribute!r} must be one of the ONNX codes {codes}, not {code!r:.200}"
-                )
+                raise InputError(f"the attribute {attribute!r} must be one of the ONNX codes {codes}, not {show(code)}")
             return _ONNX_DTYPES[code]
     return None

@@ -4,18 +4,19 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from hfkernels._contract.recipes import Group, Recipe, Step, Uniform
-from hfkernels._dialect import DialectError
 from hfkernels._dtypes import STORED, Layout
 from hfkernels._errors import DeviceError, InputError, KernelError, ManifestError
 from hfkernels._plan import limits
 from hfkernels._plan.bindings import bind
 from hfkernels._plan.call import Call
 from hfkernels._plan.formulas import ExpressionFailed, Scope, derive, evaluate, leaves
+from hfkernels._plan.messages import in_context, show
 from hfkernels._plan.shaders import render
 from hfkernels._plan.values import Dispatch
 
-#: Copying this many scope entries, or printing this many characters of them, costs about one unit of pass work.
+#: Copying this many scope entries, or looking a shader up by this many bytes, is one unit of pass work.
 _ITEMS_PER_UNIT = 32
+_BYTES_PER_UNIT = 256
 
 
 class Schedule:
@@ -67,7 +68,7 @@ class Schedule:
             count, index = evaluate(item.repeat.count, scope), item.repeat.index
             if type(count) is not int or not 0 <= count <= limits.MAX_REPEAT:
                 raise InputError(
-                    f"{item.id} would repeat {count!r:.80} times; the limits are 0 and {limits.MAX_REPEAT:,}"
+                    f"{item.id} would repeat {show(count)} times; the limits are 0 and {limits.MAX_REPEAT:,}"
                 )
             self._charge(4 * (count + 1))
             for at in range(count):
@@ -90,8 +91,7 @@ class Schedule:
         if is_needless_copy or 0 in (grid := self._grid(step, scope)):
             return
         bindings, declarations = bind(step, call, self._tensors, scope)
-        wgsl, characters_read = render(step.shader, declarations, call, scope)
-        self._charge((characters_read + len(declarations)) // _ITEMS_PER_UNIT // 4)
+        wgsl = render(step.shader, declarations, call, scope, lambda size: self._charge(size // _BYTES_PER_UNIT))
         self._count_shader(wgsl)
         for buffer in step.buffers:
             self.bound.add(buffer.resource)
@@ -103,7 +103,7 @@ class Schedule:
     def _grid(self, step: Step, scope: Scope) -> tuple[int, int, int]:
         x, y, z = counts = [evaluate(count, scope) for count in step.grid]
         if not all(type(count) in (int, float) and count >= 0 and count % 1 == 0 for count in counts):
-            raise InputError(f"the grid comes to {counts!r:.200}; workgroup counts must be whole and not negative")
+            raise InputError(f"the grid comes to {show(counts)}; workgroup counts must be whole and not negative")
         limit = limits.device_limit(self._call.capabilities, "maxComputeWorkgroupsPerDimension")
         if max(counts) > limit:
             raise DeviceError(f"the grid comes to {counts}, and maxComputeWorkgroupsPerDimension is {limit:,}")
@@ -118,17 +118,6 @@ class Schedule:
                     f"one call's WGSL is over the limit of {limits.MAX_SHADERS:,} different shaders "
                     f"or {limits.MAX_WGSL_CHARACTERS:,} characters"
                 )
-
-
-def in_context(context: str, error: KernelError | ExpressionFailed) -> KernelError:
-    """The error, its message led by `context`. An expression that fails does so because of the call's values."""
-    if isinstance(error, ExpressionFailed):
-        return InputError(f"{context}: {error}")
-    if isinstance(error, DialectError):
-        error.place = f"{context}: {error.place}" if error.place else context
-    else:
-        error.args = (f"{context}: {error}",)
-    return error
 
 
 def _scratch(name: str, shape: object, dtype: str) -> Layout:

@@ -12,8 +12,9 @@ from hfkernels._plan.call import Call
 from hfkernels._plan.formulas import ExpressionFailed, Scope, derive
 from hfkernels._plan.indices import index_ranges
 from hfkernels._plan.limits import check_fits
+from hfkernels._plan.messages import in_context
 from hfkernels._plan.outputs import infer_outputs
-from hfkernels._plan.passes import Schedule, in_context
+from hfkernels._plan.passes import Schedule
 from hfkernels._plan.preview import Preview
 from hfkernels._plan.selection import Selection
 from hfkernels._plan.shaders import NO_F16

@@ -10,6 +10,7 @@ from hfkernels._dtypes import CARRIERS
 from hfkernels._errors import InputError
 from hfkernels._plan.call import Call, wrong_dtype
 from hfkernels._plan.formulas import ExpressionFailed, evaluate, names_in
+from hfkernels._plan.messages import clipped, show
 
 
 class Preview:
@@ -47,7 +48,8 @@ class Preview:
                 raise wrong_dtype(kind, name, dtype, contract.allowed_dtypes(name), " with these attributes")
         for check in contract.sidecar.checks:
             if not self._holds(check.require):
-                raise InputError(str(self.evaluate(check.message)))
+                message = self.evaluate(check.message)
+                raise InputError(clipped(message) if isinstance(message, str) else show(message))
 
     def _holds(self, condition: Formula) -> bool:
         try:

@@ -1,6 +1,7 @@
 """Which variant runs a call, and why the others do not."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from hfkernels._contract.manifest import Requirements
@@ -10,10 +11,11 @@ from hfkernels._plan.arguments import check_names
 from hfkernels._plan.call import Call
 from hfkernels._plan.formulas import ExpressionFailed, Scope, evaluate
 from hfkernels._plan.limits import device_limit
+from hfkernels._plan.messages import clipped, show
 from hfkernels._plan.values import Capabilities
 
-#: How many named conditions inside a failed guard are opened up in its reason.
-_MAX_DERIVES_SHOWN = 4
+#: How far a reason follows the named conditions inside a guard.
+_MAX_DERIVE_DEPTH = 3
 
 
 class _Verdict(NamedTuple):
@@ -33,7 +35,9 @@ class Selection:
         self._call, self._scope, self._rejected = call, scope, rejected
         self._recipes = call.contract.recipes
         self._verdicts: dict[str, _Verdict] = {}
-        self._shared = self._failed_guard(call.contract.manifest.when)
+        self._descriptions: dict[str, str] = {}
+        self._shared_lack = next(_unmet(call.contract.manifest.requires, call.capabilities), None)
+        self._shared_failure = self._failed_guard(call.contract.manifest.when)
 
     def choose(self) -> Recipe | None:
         forced = self._call.request.variant
@@ -92,14 +96,14 @@ class Selection:
         variant = recipe.variant
         if variant.id in self._rejected:
             return _Verdict(False, reason=lambda: self._rejected[variant.id])
-        for lack in _device_lacks(self._call, recipe):
-            return _Verdict(False, reason=lack.__str__)
-        if failed := self._shared or self._failed_guard(variant.when):
+        if lack := self._shared_lack or next(_device_lacks(self._call.capabilities, recipe), None):
+            return _Verdict(False, reason=lambda: clipped(lack))
+        if failed := self._shared_failure or self._failed_guard(variant.when):
             return failed
         try:
             holding = [guard for guard in variant.demote_when if evaluate(guard, self._scope) is True]
         except ExpressionFailed as failure:
-            return _Verdict(False, reason=failure.__str__)
+            return _raised(failure)
         return _Verdict(True, True, lambda: self._describe(holding[0], True)) if holding else _ELIGIBLE
 
     def _failed_guard(self, guards: tuple[str, ...]) -> _Verdict | None:
@@ -107,7 +111,7 @@ class Selection:
             try:
                 value = evaluate(guard, self._scope)
             except ExpressionFailed as failure:
-                return _Verdict(False, reason=failure.__str__)
+                return _raised(failure)
             if value is not True:
                 break
         else:
@@ -115,25 +119,29 @@ class Selection:
         return _Verdict(False, reason=lambda: self._describe(guard, value))
 
     def _describe(self, guard: str, value: object) -> str:
-        """The guard with its values. Guards often just name a derive, so those that agree with it are shown too."""
-        outcome = str(value).lower() if isinstance(value, bool) else f"{value!r:.80} instead of true"
-        derives = self._call.contract.manifest.derive
-        parts, pending, seen = [], [(f"`{guard}` is {outcome}", guard)], set()
-        while pending and len(parts) <= _MAX_DERIVES_SHOWN:
-            text, source = pending.pop(0)
+        """The guard with its values. Guards often just name a derive, so one that agrees with it is opened too."""
+        outcome = str(value).lower() if isinstance(value, bool) else f"{show(value)} instead of true"
+        return f"`{clipped(guard)}` is {outcome}{self._details(guard, value, _MAX_DERIVE_DEPTH)}"
+
+    def _details(self, source: str, value: object, depth: int) -> str:
+        if source not in self._descriptions:
+            derives = self._call.contract.manifest.derive
             expression = compile_expression(source)
-            values = "" if source.strip() in derives else expression.describe(self._scope)
-            parts.append(f"{text} ({values})" if values else text)
-            for name in sorted(expression.names, key=source.find):
-                if name not in seen and isinstance(derives.get(name), str) and self._scope[name] is value:
-                    seen.add(name)
-                    pending.append((f"{name} is `{derives[name]}`", derives[name]))
-        return "; ".join(parts)
+            values = "" if source in derives else expression.describe(self._scope)
+            text = f" ({clipped(values)})" if values else ""
+            for name in sorted(expression.names & derives.keys(), key=clipped(source).find) if depth else ():
+                if isinstance(inner := derives[name], str) and self._scope[name] is value:
+                    text += f"; {name} is `{clipped(inner)}`{self._details(inner, value, depth - 1)}"
+                    break
+            self._descriptions[source] = text
+        return self._descriptions[source]
 
 
-def _device_lacks(call: Call, recipe: Recipe) -> Iterator[str]:
-    capabilities = call.capabilities
-    yield from _unmet(call.contract.manifest.requires, capabilities)
+def _raised(failure: ExpressionFailed) -> _Verdict:
+    return _Verdict(False, reason=cache(lambda: clipped(str(failure))))
+
+
+def _device_lacks(capabilities: Capabilities, recipe: Recipe) -> Iterator[str]:
     yield from _unmet(recipe.variant.requires, capabilities)
     yield from _low_limit(capabilities, "maxStorageBuffersPerShaderStage", recipe.storage_buffers)
     yield from _low_limit(capabilities, "maxUniformBuffersPerShaderStage", recipe.uniform_buffers)
@@ -151,7 +159,7 @@ def _unmet(requires: Requirements, capabilities: Capabilities) -> Iterator[str]:
         yield f"needs subgroups of at least {requires.subgroup_min_size}, and this device reports {reported}"
     patterns, configs = requires.subgroup_matrix_configs, info.get("subgroupMatrixConfigs")
     if patterns and configs is not None and not any(p.items() <= c.items() for p in patterns for c in configs):
-        yield f"needs one of the subgroup matrix configurations {list(patterns)}"
+        yield f"needs one of the subgroup matrix configurations {show(list(patterns))}"
 
 
 def _low_limit(capabilities: Capabilities, name: str, minimum: float) -> Iterator[str]:

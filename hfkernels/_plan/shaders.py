@@ -3,11 +3,13 @@
 import re
 import threading
 from collections import OrderedDict
+from collections.abc import Callable, Collection
 
 from hfkernels._dialect import UNDEFINED, TemplateRaised, compile_template
 from hfkernels._errors import DeviceError, InputError
 from hfkernels._plan.call import Call, device_view
 from hfkernels._plan.formulas import Scope
+from hfkernels._plan.messages import clipped
 
 NO_F16 = (
     "this device lacks the feature shader-f16, so it cannot work on float16: cast to float32, or use another device"
@@ -16,6 +18,7 @@ NO_F16 = (
 _CACHE_CHARACTERS = 32 << 20
 #: Stands for the fixed cost of an entry, so that tiny shaders are bounded in number too.
 _ENTRY_CHARACTERS = 1024
+_TOKEN_BYTES = 32
 
 _COMMENT_MARK = re.compile(r"/\*|\*/|//|\n")
 _USES_F16 = re.compile(r"\bf16\b|\b(?:vec[234]|mat[234]x[234])h\b|(?<![\w.])(?:\d[\w.]*+|\.\d\w*+)(?<=h)")
@@ -51,24 +54,48 @@ class _TextCache:
 _cache = _TextCache()
 
 
-def render(name: str, declarations: str, call: Call, scope: Scope) -> tuple[str, int]:
-    """The shader, and the size of the values that it was looked up by. Equal shaders are one `str` object."""
+def render(name: str, declarations: str, call: Call, scope: Scope, charge: Callable[[int], None]) -> str:
+    """The shader; equal ones are one `str` object. `charge` is told the size of the values that it is looked up by."""
     source = call.contract.templates[name]
     template = compile_template(source, name)
     device = device_view(call.capabilities)
-    # repr tells 1 from True and 0 from -0.0, which compare equal but print differently.
-    values = repr([None if (value := scope.get(read, UNDEFINED)) is device else value for read in template.names])
-    key = (template, call.capabilities, declarations, values)
+    values: list[object] = []
+    size = _flatten(
+        [None if (value := scope.get(read, UNDEFINED)) is device else value for read in template.names], values
+    )
+    charge(size + len(declarations))
+    key = (template, call.capabilities, declarations, tuple(values))
     if (wgsl := _cache.get(key)) is None:
         try:
             text = template.render({"env": {"wgsl": {"resourceDeclarations": declarations}, "device": device}} | scope)
         except TemplateRaised as error:
-            raise InputError(str(error)) from error
+            raise InputError(clipped(str(error))) from error
         wgsl, uses_f16 = _with_f16_enabled(text)
         if uses_f16 and "shader-f16" not in call.capabilities.features and call.has_float16:
             raise DeviceError(NO_F16)
-        wgsl = _cache.put(key, _cache.put(wgsl, wgsl, 0), len(source) + len(declarations) + len(values))
-    return wgsl, len(values)
+        wgsl = _cache.put(key, _cache.put(wgsl, wgsl, 0), len(source) + len(declarations) + size)
+    return wgsl
+
+
+def _flatten(items: Collection[object], tokens: list[object]) -> int:
+    """Append tokens that are equal only for values that render alike, and return their rough size in bytes."""
+    size = _TOKEN_BYTES * len(items)
+    for item in items:
+        if type(item) is int:
+            tokens.append(item)
+        elif isinstance(item, str):
+            tokens.append(item)
+            size += len(item)
+        elif isinstance(item, list | tuple):
+            tokens.append((list, len(item)))
+            size += _flatten(item, tokens)
+        elif isinstance(item, dict):
+            tokens.append((dict, len(item)))
+            size += _flatten(item, tokens) + _flatten(item.values(), tokens)
+        else:
+            # True equals 1 and -0.0 equals 0, yet they print differently; and NaN equals nothing.
+            tokens.append((type(item), item.hex() if isinstance(item, float) else item))
+    return size
 
 
 def _with_f16_enabled(wgsl: str) -> tuple[str, bool]:

@@ -1,0 +1,27 @@
+"""Putting a call's values, and the place where planning failed, into an error."""
+
+import reprlib
+
+from hfkernels._dialect import DialectError
+from hfkernels._errors import InputError, KernelError
+from hfkernels._plan.formulas import ExpressionFailed
+
+# A manifest can cheaply make a value whose full text would not fit in memory.
+_REPR = reprlib.Repr()
+_REPR.maxlevel, _REPR.maxlist, _REPR.maxtuple, _REPR.maxstring, _REPR.maxother = 2, 32, 32, 120, 120
+show = _REPR.repr
+
+
+def clipped(text: str, length: int = 1000) -> str:
+    return text if len(text) <= length else f"{text[:length]}..."
+
+
+def in_context(context: str, error: KernelError | ExpressionFailed) -> KernelError:
+    """The error, its message led by `context`. An expression that fails does so because of the call's values."""
+    if isinstance(error, ExpressionFailed):
+        return InputError(f"{context}: {clipped(str(error))}")
+    if isinstance(error, DialectError):
+        error.place = f"{context}: {error.place}" if error.place else context
+    else:
+        error.args = (f"{context}: {error}",)
+    return error
