@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 import bare_wgpu
-import numpy as np
 from runners import PEERS, Runner, builtin, microseconds, ours
 from workloads import Arrays, Expected, Workload, scatter_workload
 
@@ -59,13 +58,9 @@ def resident(workloads: Iterable[Workload]) -> Iterator[Row]:
 
 
 def plain_copy(shrink: int) -> Iterator[Row]:
-    """The rate at which memory moves, which bounds all the large cases."""
-    array = np.random.default_rng(0).random((16384 // shrink, 4096), np.float32)
-    source, target = hfkernels.tensor(array), hfkernels.zeros(array.shape)
-    target.copy_from(source)
-    _require(np.array_equal(target, array), "copy")
-    copied = microseconds(lambda: target.copy_from(source), hfkernels.synchronize)
-    yield {"group": "copy", "name": f"Copy {array.nbytes >> 20} MiB", "hfkernels": copied}
+    """A scatter of nothing is a copy, whose rate bounds all the large cases."""
+    work = scatter_workload("copy", f"Plain copy of {256 // shrink} MiB", 16384 // shrink, 4096, 0)
+    yield _compare(work, work.arrays())
 
 
 def transfers(shrink: int) -> Iterator[Row]:

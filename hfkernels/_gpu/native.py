@@ -12,7 +12,7 @@ from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from hfkernels._errors import DeviceError
 
-__all__ = ["Driver", "Handle", "Usage", "checked_lib", "ffi", "lib", "set_instance_extras", "wgpu"]
+__all__ = ["Driver", "Handle", "Usage", "checked_lib", "ffi", "lib", "set_instance_extras", "stop_releasing", "wgpu"]
 
 #: A wgpu object or a C pointer to one.
 Handle = Any
@@ -43,6 +43,11 @@ class Driver:
     def create_buffer(self, label: str, size: int, usage: int) -> Handle:
         with self.errors(f"allocate {size:,} bytes on the GPU"):
             return self.device.create_buffer(label=f"hfkernels {label}", size=size, usage=usage)
+
+
+def stop_releasing() -> None:
+    """Make dropping a wgpu object free nothing, as wgpu itself does while the interpreter shuts down."""
+    wgpu.backends.wgpu_native._api.libf = None
 
 
 def _parse_c_types_quickly() -> None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from hfkernels._errors import DeviceError, InputError
 from hfkernels._gpu.adapters import FEATURES, Adapter, choose_adapter, describe
 from hfkernels._gpu.device import Device
-from hfkernels._gpu.native import Handle, wgpu
+from hfkernels._gpu.native import Handle, stop_releasing, wgpu
 
 _FORKED = (
     "the GPU was opened before this process was forked, and a driver does not survive a fork. "
@@ -88,7 +88,8 @@ def _fence_off() -> None:
     for device in list(_by_native.values()):
         _forked = True
         device.lose(_FORKED)
-        # Releasing the device would wait for driver threads that the child does not have.
+        # Releasing anything would wait for driver threads that the child lacks, or free what the parent still uses.
+        stop_releasing()
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(device))
 
 
