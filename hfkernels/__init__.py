@@ -1,5 +1,7 @@
 """Load, run, author and publish Hugging Face Hub WebGPU kernels from Python."""
 
+from typing import TYPE_CHECKING
+
 from hfkernels._api.kernel import Kernel
 from hfkernels._api.loading import get_builtin_kernel, get_kernel, get_local_kernel, get_locked_kernel
 from hfkernels._api.recording import record
@@ -26,12 +28,32 @@ __all__ = [
     "ManifestError",
     "Tensor",
     "UntrustedKernelError",
+    "build",
     "get_builtin_kernel",
     "get_kernel",
     "get_local_kernel",
     "get_locked_kernel",
+    "publish",
     "record",
     "synchronize",
     "tensor",
     "zeros",
 ]
+
+if TYPE_CHECKING:
+    from hfkernels._authoring.building import build
+    from hfkernels._authoring.publishing import publish
+else:
+
+    def __getattr__(name):
+        """Authoring is imported on first use: most programs only load kernels."""
+        if name == "build":
+            from hfkernels._authoring.building import build as function
+        elif name == "publish":
+            from hfkernels._authoring.publishing import publish as function
+        else:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return function
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,6 @@
+"""`python -m hfkernels`."""
+
+from hfkernels._cli import main
+
+if __name__ == "__main__":
+    main(prog_name="hfkernels")

@@ -1,0 +1,87 @@
+"""Reads as much of a kernel's folder as can be read, where a loader stops at the first fault."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hfkernels._artifact import (
+    BUILD_FOLDER,
+    MANIFEST,
+    METADATA,
+    SIDECAR,
+    check_digest,
+    decode_text,
+    parse_metadata,
+    read_file,
+    read_source_config,
+)
+from hfkernels._artifact.metadata import WRITTEN_MANIFEST_SPEC
+from hfkernels._artifact.sources import CONFIG
+from hfkernels._authoring.cases import BENCH, TESTS
+from hfkernels._authoring.locating import Located
+from hfkernels._authoring.problems import Problem, problems_in
+from hfkernels._errors import KernelError
+
+
+@dataclass
+class Draft:
+    """Unverified files, with includes not yet inlined."""
+
+    files: dict[str, bytes] = field(default_factory=dict)
+    manifest_spec: str = WRITTEN_MANIFEST_SPEC
+    problems: list[Problem] = field(default_factory=list)
+    #: Where templates that are not in `files` yet are looked up.
+    search_path: list[Path] = field(default_factory=list)
+
+    def template(self, name: str) -> str:
+        """Raises `KeyError` if there is none, as `inline_includes` expects."""
+        if name not in self.files:
+            path = next((root / name for root in self.search_path if os.path.isfile(root / name)), None)
+            if path is None:
+                raise KeyError(name)
+            self.files[name] = read_file(path)
+        return decode_text(self.files[name], name)
+
+
+def read_draft(located: Located) -> Draft:
+    if located.source_folder:
+        return _source(located.source_folder)
+    if located.folder:
+        for folder in (located.folder / BUILD_FOLDER, located.folder / "webgpu", located.folder):
+            if os.path.isfile(folder / METADATA):
+                return _built(folder)
+    return Draft(dict(located.files.files), located.files.metadata.manifest_spec)
+
+
+def _source(folder: Path) -> Draft:
+    draft = Draft(search_path=[folder])
+    try:
+        draft.search_path += [folder / entry for entry in read_source_config(folder).include]
+    except KernelError as error:
+        draft.problems += problems_in(CONFIG, error)
+    for name in (MANIFEST, SIDECAR, TESTS, BENCH):
+        if name == MANIFEST or os.path.lexists(folder / name):
+            try:
+                draft.files[name] = decode_text(read_file(folder / name), name).encode()
+            except KernelError as error:
+                draft.problems += problems_in(name, error)
+    return draft
+
+
+def _built(folder: Path) -> Draft:
+    try:
+        metadata = parse_metadata(read_file(folder / METADATA), str(folder))
+    except KernelError as error:
+        return Draft(problems=problems_in(METADATA, error))
+    draft = Draft(manifest_spec=metadata.manifest_spec)
+    for name, digest in metadata.digest.files.items():
+        try:
+            draft.files[name] = read_file(folder / name)
+            check_digest(draft.files[name], digest, "it")
+        except KernelError as error:
+            draft.problems.append(Problem(name, "", str(error)))
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder).as_posix()
+        if path.is_file() and name != METADATA and name not in metadata.digest.files:
+            draft.problems.append(Problem(name, "", f"{METADATA} does not list it, so it is left out", "warning"))
+    return draft

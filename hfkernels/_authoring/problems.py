@@ -1,0 +1,32 @@
+"""What `check` finds."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Severity = Literal["error", "warning"]
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """An error stops a publish; a warning does not."""
+
+    file: str
+    place: str
+    message: str
+    severity: Severity = "error"
+
+    def __str__(self) -> str:
+        return f"{', '.join(filter(None, (self.file, self.place)))}: {self.message}"
+
+
+def problems_in(file: str, error: Exception) -> list[Problem]:
+    """An error's lines, each of which names `file` (perhaps by its path) and a place before it says what is wrong."""
+    problems = []
+    for line in str(error).splitlines():
+        _, found, rest = line.partition(file)
+        if found and rest.startswith(", line "):
+            place, _, message = rest.removeprefix(", ").partition(": ")
+            problems.append(Problem(file, place, message))
+        else:
+            problems.append(Problem(file, "", rest[2:] if found and rest.startswith(": ") else line))
+    return problems

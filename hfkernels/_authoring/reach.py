@@ -1,0 +1,86 @@
+"""The variants that a case can run on, with their plans."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hfkernels._authoring.cases import Case
+from hfkernels._contract import Contract
+from hfkernels._errors import KernelError
+from hfkernels._plan import Capabilities, Plan, Request, explain_call, plan_call
+from hfkernels._plan.arguments import check_names
+
+#: A large GPU, for planning that must not depend on this machine.
+GENEROUS_DEVICE = Capabilities(
+    features=frozenset({"shader-f16", "subgroups"}),
+    language_features=frozenset({"packed_4x8_integer_dot_product"}),
+    limits={
+        "maxBufferSize": 2**32 - 4,
+        "maxStorageBufferBindingSize": 2**32 - 4,
+        "maxStorageBuffersPerShaderStage": 16,
+        "maxComputeWorkgroupStorageSize": 49152,
+        "maxComputeInvocationsPerWorkgroup": 1024,
+        "maxComputeWorkgroupSizeX": 1024,
+    },
+    adapter_info={},
+)
+
+Tunables = Mapping[str, object]
+
+
+class Refusal(NamedTuple):
+    """Why a case does not run."""
+
+    reason: str
+    #: Whether a larger device would run it, so that the kernel is not at fault.
+    is_device_limit: bool
+
+
+class Reach(NamedTuple):
+    #: What a plain call would run.
+    chosen: str | None
+    #: For the chosen variant, then every other whose guards hold. The key is None if the call itself is refused.
+    plans: dict[str | None, Plan | Refusal]
+    #: Why the guards of the remaining variants fail.
+    reasons: dict[str, str]
+
+
+class Choice(NamedTuple):
+    """Which variants to run: all whose guards hold, those of them that are named, or only the chosen one."""
+
+    variants: tuple[str, ...] = ()
+    only_chosen: bool = False
+
+    def reach(
+        self, contract: Contract, case: Case, capabilities: Capabilities, tunables: Tunables | None = None
+    ) -> Reach:
+        check_names("variant", self.variants, contract.recipes)
+        try:
+            first = plan_call(contract, case.request(None, tunables), capabilities)
+        except KernelError as error:
+            return Reach(None, {None: _refusal(contract, case.request(None, tunables), error)}, {})
+        wanted = self.variants or contract.recipes
+        result = Reach(first.variant, {first.variant: first} if first.variant in wanted else {}, {})
+        for variant in () if self.only_chosen else (each for each in wanted if each != first.variant):
+            request = case.request(variant, tunables)
+            try:
+                forced = explain_call(contract, request, capabilities)
+            except KernelError as error:
+                result.plans[variant] = _refusal(contract, request, error)
+                continue
+            if forced.plan is None:
+                result.reasons[variant] = forced.reasons[variant]
+            else:
+                result.plans[variant] = forced.plan
+        return result
+
+
+EVERY_VARIANT = Choice()
+
+
+def _refusal(contract: Contract, request: Request, error: KernelError) -> Refusal:
+    reason = str(error).removeprefix(f"{contract.op_id}: ")
+    try:
+        plan_call(contract, request, GENEROUS_DEVICE)
+    except KernelError:
+        return Refusal(reason, False)
+    return Refusal(reason, True)

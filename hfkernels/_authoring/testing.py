@@ -1,0 +1,115 @@
+"""Runs `test.json` on the GPU, and compares each result with an oracle's."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from hfkernels._api.arrays import Array
+from hfkernels._api.kernel import Kernel
+from hfkernels._authoring.cases import TESTS, Case, read_cases, select
+from hfkernels._authoring.comparison import compare
+from hfkernels._authoring.locating import Located
+from hfkernels._authoring.oracles import Expected, Oracles
+from hfkernels._authoring.progress import Progress, silent, tracked
+from hfkernels._authoring.reach import EVERY_VARIANT, Choice, Refusal, Tunables
+from hfkernels._errors import KernelError
+from hfkernels._gpu import open_device
+from hfkernels._plan import Plan
+
+Status = Literal["passed", "failed", "unchecked", "skipped"]
+STATUSES: tuple[Status, ...] = ("passed", "failed", "unchecked", "skipped")
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """One case on one variant. `unchecked` means that it ran, but that nothing says what it should give."""
+
+    case: str
+    variant: str | None
+    status: Status
+    detail: str = ""
+    oracle: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.case}{f' on {self.variant}' if self.variant else ''}: {self.detail}"
+
+
+def tally(outcomes: Sequence[Outcome]) -> dict[Status, int]:
+    return {status: sum(each.status == status for each in outcomes) for status in STATUSES}
+
+
+def run_tests(
+    located: Located,
+    device: object = None,
+    *,
+    patterns: Sequence[str] = (),
+    choice: Choice = EVERY_VARIANT,
+    tunables: Tunables | None = None,
+    progress: Progress = silent,
+) -> list[Outcome]:
+    """Each case runs on every variant whose guards hold, since another device may choose any of them."""
+    cases = select(read_cases(located.files.files, TESTS).cases, patterns)
+    kernel, capabilities = located.kernel(device), open_device(device).capabilities
+    oracles = Oracles(located.contract, located.source_folder)
+    outcomes: list[Outcome] = []
+    for case in tracked("testing", cases, progress):
+        if reason := _reason_to_skip(case):
+            outcomes.append(Outcome(case.name, None, "skipped", reason))
+        else:
+            plans = choice.reach(located.contract, case, capabilities, tunables).plans
+            outcomes += _run_case(kernel, oracles, case, plans, case.tunables | dict(tunables or {}))
+    return outcomes
+
+
+def _reason_to_skip(case: Case) -> str | None:
+    if case.skip_gpu:
+        return f"skipGpu: {case.skip_gpu.reason or case.skip_gpu.category}"
+    if case.unknown_generator:
+        return f"the generator {case.unknown_generator!r} is unknown to this release"
+    stand_ins = [spec.generator for spec in case.inputs.values() if spec.is_stand_in]
+    if stand_ins and any(spec.data and spec.size for spec in case.outputs.values()):
+        return f"it states results for {stand_ins[0]} inputs, whose exact values the format does not define"
+    return None
+
+
+def _run_case(
+    kernel: Kernel, oracles: Oracles, case: Case, plans: Mapping[str | None, Plan | Refusal], tunables: Tunables
+) -> Iterator[Outcome]:
+    for variant, plan in plans.items():
+        if isinstance(plan, Refusal):
+            yield Outcome(case.name, variant, "skipped" if plan.is_device_limit else "failed", plan.reason)
+    variants = [variant for variant, plan in plans.items() if isinstance(plan, Plan)]
+    if not variants:
+        return
+    try:
+        inputs = case.arrays()
+        expected = oracles.expected(case, inputs)
+    except KernelError as error:
+        yield Outcome(case.name, None, "failed", str(error))
+        return
+    for variant in variants:
+        try:
+            # A browser checks no index either, and cases may hold bad ones on purpose.
+            results = kernel.run(
+                inputs | case.args,
+                case.attrs,
+                outputs=case.output_types,
+                tunables=tunables,
+                variant=variant,
+                check_indices=False,
+            )
+        except KernelError as error:
+            yield Outcome(case.name, variant, "failed", str(error))
+        else:
+            yield _judge(case, variant, results, expected)
+
+
+def _judge(case: Case, variant: str | None, results: Mapping[str, Array], expected: Expected) -> Outcome:
+    outcome = partial(Outcome, case.name, variant, oracle=expected.source)
+    verdicts = [compare(case, name, results[name], want) for name, want in expected.values.items()]
+    if mismatches := [verdict.detail for verdict in verdicts if not verdict.matches]:
+        return outcome("failed", "; ".join(mismatches))
+    if unchecked := [name for name in results if name not in expected.values]:
+        return outcome("unchecked", f"no expected values for {', '.join(unchecked)}: {expected.gap}")
+    return outcome("passed", "; ".join(verdict.detail for verdict in verdicts if verdict.detail))

@@ -1,0 +1,91 @@
+"""Arguments and options that several commands share."""
+
+import functools
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hfkernels._authoring.locating import HubAccess, Located, locate
+from hfkernels._cli.output import progress_bar
+
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
+
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    return lambda command: functools.reduce(lambda inner, each: each(inner), reversed(decorators), command)
+
+
+def pairs(flag: str, name: str, help: str) -> Decorator:
+    """A repeatable `NAME=VALUE`, whose value is JSON or else a string."""
+
+    def parse(context: click.Context, parameter: click.Parameter, entries: Sequence[str]) -> dict[str, Any]:
+        values = {}
+        for entry in entries:
+            key, equals, text = entry.partition("=")
+            if not (key and equals):
+                raise click.BadParameter(f"expected NAME=VALUE, not {entry!r}")
+            try:
+                values[key] = json.loads(text)
+            except ValueError:
+                values[key] = text
+        return values
+
+    return click.option(flag, name, multiple=True, metavar="NAME=VALUE", callback=parse, help=help)
+
+
+def suffix(*allowed: str) -> Callable[[click.Context, click.Parameter, Path | None], Path | None]:
+    """Refuses a file name before the work whose result it is for."""
+
+    def check(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
+        if path is not None and path.suffix.lower() not in allowed:
+            raise click.BadParameter(f"the name must end in {' or '.join(allowed)}")
+        return path
+
+    return check
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+device = click.option("--device", metavar="NAME", help="Part of an adapter's name, or 'hardware'.")
+tunables = pairs("--tunable", "tunables", "Override a tunable.")
+cases = together(
+    click.option("-k", "--case", "patterns", multiple=True, metavar="PATTERN", help="Only these cases or presets."),
+    click.option("--variant", "variants", multiple=True, metavar="ID", help="Only these variants."),
+    click.option("--chosen", is_flag=True, help="Only the variant that a plain call would run."),
+    tunables,
+)
+_HUB_OPTIONS = {
+    "trust_remote_code": click.option("--trust-remote-code", is_flag=True, help="Allow an owner who is not trusted."),
+    "token": click.option("--token", metavar="TOKEN", help="A Hub token, in place of HF_TOKEN or the saved one."),
+    "endpoint": click.option("--endpoint", metavar="URL", help="Another Hub."),
+    "cache_dir": click.option("--cache-dir", metavar="DIR", help="In place of the Hub client's cache."),
+}
+
+
+def hub(*, without: Sequence[str] = ()) -> Decorator:
+    """Gives the command its Hub options as one argument, `access`."""
+    names = [name for name in _HUB_OPTIONS if name not in without]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_access(**values: Any) -> None:
+            command(access=HubAccess(**{name: values.pop(name) for name in names}), **values)
+
+        return together(*(_HUB_OPTIONS[name] for name in names))(with_access)
+
+    return decorate
+
+
+def find(kernel: str, access: HubAccess) -> Located:
+    with progress_bar(f"loading {kernel}"):
+        return locate(kernel, access)
+
+
+def find_to_read(kernel: str, access: HubAccess) -> Located:
+    """For commands that evaluate nothing of a repo, and so need no consent. None is recorded either."""
+    return find(kernel, HubAccess(access.token, access.endpoint, access.cache_dir, trust_remote_code=True))

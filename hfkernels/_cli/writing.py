@@ -1,0 +1,66 @@
+"""Commands for writing a kernel: `new`, `check` and `schema`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from hfkernels._authoring.locating import HubAccess
+from hfkernels._cli import options
+from hfkernels._cli.output import counted, progress_bar, say, say_as, say_json
+
+
+@click.command()
+@click.argument("folder", type=options.PATH)
+@click.option("--op-id", metavar="ID", help="Such as com.acme.Scale. By default, the folder's name.")
+@options.as_json
+def new(folder: Path, op_id: str | None, as_json: bool) -> None:
+    """Start a small working kernel, with tests and a bench case."""
+    from hfkernels._authoring.scaffold import create_kernel
+
+    op_id, files = create_kernel(folder, op_id)
+    if as_json:
+        say_json({"op_id": op_id, "folder": folder, "files": [path.name for path in files]})
+        return
+    say(f"Created {op_id} in {folder}: {', '.join(path.name for path in files)}")
+    say(f"Edit main.wgsl.jinja and reference.py, then run: hfkernels test {shlex.quote(str(folder))}")
+
+
+@click.command()
+@click.argument("kernel")
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@options.device
+@options.as_json
+@options.hub()
+def check(kernel: str, strict: bool, device: str | None, as_json: bool, access: HubAccess) -> None:
+    """Validate a kernel's files and compile its shaders.
+
+    Lists every problem with its file and place. Each case of test.json and bench.json is planned on every variant that
+    it reaches; variants that none reaches are named.
+    """
+    from hfkernels._authoring.checking import check_kernel
+
+    located = options.find(kernel, access)
+    with progress_bar() as progress:
+        report = check_kernel(located, device, progress)
+    if as_json:
+        say_json(report)
+    else:
+        for problem in report.problems:
+            say_as(problem.severity, problem)
+        errors, reached = len(report.errors), sum(map(bool, report.variants.values()))
+        summary = f"{counted(errors, 'error')}, {counted(len(report.problems) - errors, 'warning')}."
+        if report.variants:
+            summary += f" The cases reach {reached} of {counted(len(report.variants), 'variant')}"
+            summary += f", with {counted(report.shaders, 'shader')}."
+        say(summary)
+    if report.errors or (strict and report.problems):
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of manifest.json, for editors."""
+    from hfkernels._authoring.schema import manifest_schema
+
+    say_json(manifest_schema())
