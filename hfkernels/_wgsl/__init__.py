@@ -10,10 +10,12 @@ from hfkernels._wgsl.browser import find_problems
 from hfkernels._wgsl.directives import LANGUAGE_FEATURES, adapt_directives
 from hfkernels._wgsl.inference import Inference
 from hfkernels._wgsl.inputs import emulate_inputs
+from hfkernels._wgsl.mistakes import guard_against_aborts
 from hfkernels._wgsl.module import Module
 from hfkernels._wgsl.source import ShaderError, Source
 from hfkernels._wgsl.subgroups import adapt_subgroups
 from hfkernels._wgsl.workgroup import check_workgroup_limits, zero_workgroup_variables
+from hfkernels._wgsl.zeros import spell_out_zeros
 
 __all__ = ["LANGUAGE_FEATURES", "ShaderError", "adapt", "browser_problems"]
 
@@ -53,6 +55,8 @@ def adapt(
         statements.refuse_endless_loops(module)
         adapt_bitcasts(types)
         adapt_subgroups(module, features)
+        guard_against_aborts(types)
+        spell_out_zeros(types)
         statements.respell_tokens(types.source)
         folding.hide_constant_lets(types)
         # The rest copy text, so they come after all that edits it.
@@ -96,6 +100,7 @@ def _restructure(types: Inference, limits: Mapping[str, int]) -> Inference:
             problem = f"a pointer is handed down through more than {_MAX_POINTER_ROUNDS} calls"
             raise types.source.error(types.source.places("ptr")[0], problem)
         types = _reread(types)
+    folding.fix_overrides(types)
     pointers.drop_templates(types.module)
     for entry in types.module.entry_points:
         emulate_inputs(types, entry, limits)

@@ -106,10 +106,8 @@ def check_value_sizes(types: Inference) -> None:
     for function in module.functions:
         for each in (function, *function.parts):
             _check_value(types, each.at, types.declared(each))
-    for at in source.places("array", *type_names):
-        after = source.partner[at + 1] + 1 if source.opens(at + 1, "<") else at + 1
-        if source.words[after] == "(" and module.is_use(at):
-            _check_value(types, at, types.of(range(at, source.partner[after] + 1)))
+    for at, opener in module.constructions("array", *type_names):
+        _check_value(types, at, types.of(range(at, source.partner[opener] + 1)))
 
     large = [each for each in module.in_order if each in in_memory and _is_large(types.declared(each))]
     for holder in large:

@@ -6,6 +6,7 @@ import numpy as np
 
 from hfkernels._wgsl.constants import is_integer
 from hfkernels._wgsl.expressions import ends_expression
+from hfkernels._wgsl.inference import Inference
 from hfkernels._wgsl.module import Declaration, Module
 from hfkernels._wgsl.types import Types
 
@@ -13,6 +14,17 @@ _NEVER_FOLDED = re.compile(
     r"bitcast|determinant|(extract|insert)Bits|faceForward|frexp|ldexp|mix|modf|(un)?pack[24]x\w+|quantizeToF16"
     r"|reflect|refract|smoothstep|transpose"
 )
+
+
+def fix_overrides(types: Inference) -> None:
+    """Pipelines here set no override, so each is a `const`. Left alone, `var x = bitcast<u32>(one)` aborts."""
+    source = types.source
+    for each in types.module.in_order:
+        if each.kind == "override" and each.value:
+            source.replace(range(each.start, each.at), "const ")
+            # An override is never abstract.
+            if not each.type and (held := types.declared(each)) and held.kind == "scalar":
+                source.append(each.at, f": {held.name}")
 
 
 def hide_constant_lets(types: Types) -> None:

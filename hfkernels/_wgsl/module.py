@@ -37,6 +37,11 @@ class Declaration:
     hides: "Declaration | None" = None
     in_loop: bool = False
 
+    @property
+    def start(self) -> int:
+        """Its first token, attributes included."""
+        return min([self.span.start, *(at - 1 for at in self.attributes.values())])
+
 
 class Module:
     def __init__(self, source: Source) -> None:
@@ -219,6 +224,14 @@ class Module:
         """Each call of a predeclared function: the token of its name, and its arguments."""
         source = self.source
         return ((at, source.items(at + 1)) for at in self.predeclared(*names) if source.opens(at + 1, "("))
+
+    def constructions(self, *type_names: str) -> Iterator[tuple[int, int]]:
+        """Each call of a type: the token of its name, and its opening parenthesis."""
+        source = self.source
+        for at in source.places(*set(type_names)):
+            opener = source.partner[at + 1] + 1 if source.opens(at + 1, "<") else at + 1
+            if source.opens(opener, "(") and self.is_use(at):
+                yield at, opener
 
     def uses(self, declaration: Declaration) -> Counter[Declaration]:
         """The module-scope declarations that this one names itself, and how often."""

@@ -34,8 +34,7 @@ def _is_template(module: Module, function: Declaration) -> bool:
 def drop_templates(module: Module) -> None:
     for function in module.functions:
         if _is_template(module, function):
-            start = min([function.span.start, *(at - 1 for at in function.attributes.values())])
-            module.source.replace(range(start, function.span.stop))
+            module.source.replace(range(function.start, function.span.stop))
 
 
 def specialise_calls(types: Inference) -> None:

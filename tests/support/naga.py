@@ -9,7 +9,10 @@ ABORTED = "aborted"
 
 
 def run_shaders(jobs: list[tuple[str, list[int], tuple[int, ...]]]) -> list[list[int] | str]:
-    """As `dawn.run_shaders`. A job with no words is only compiled. An abort gives text that starts with `ABORTED`."""
+    """As `dawn.run_shaders`. A job with no words is only compiled.
+
+    An abort or a lost device gives text that starts with `ABORTED`.
+    """
     results = []
     while len(results) < len(jobs):
         done = subprocess.run(
@@ -60,6 +63,8 @@ def serve(before_each=lambda: None):
             result = _run(device, *job)
         except (wgpu.GPUError, wgpu.GPUPipelineError) as error:
             result = str(error)
+            if "device is lost" in result:
+                sys.exit(result)
         print(json.dumps(result), flush=True)
 
 

@@ -169,6 +169,17 @@ OTHERS = {
     "unfolded local constants": case(
         "const a = extractBits(0xF0u, 4u, 3u); const b = a + 1; o[0] = b; o[1] = u32(mix(1.0, 9.0, 0.5));", [8, 5]
     ),
+    "bitcast of an override": case(
+        "var bits = bitcast<u32>(A); o[0] = bits; o[1] = u32(clamp(B / 2, 0, clamp(9, 2, 5)));",
+        [0x40000000, 1],
+        "@id(7) override A = 2.0; override B = i32(A) + 1;",
+    ),
+    "zero vectors inside vectors": case(
+        "let none = vec2<bool>(); let a = vec4(V(), 7); let b = vec4(Z.rows[1], mat2x2f()[0].x, 8);"
+        "o[0] = a[o[2]]; o[1] = u32(b[o[2]]); o[2] = u32(vec3(none, true)[o[2] - 1]);",
+        [7, 8, 1],
+        "alias V = vec3u; struct S { n: i32, rows: array<vec2f, 2> } const Z = S();",
+    ),
     "function that ends in a loop": case(
         "o[0] = f(o[0]) + g().y;",
         [14],

@@ -72,5 +72,4 @@ def test_mutated_shaders_give_a_result_or_a_kernel_error():
     assert ROUNDS / 10 < len(survivors) < ROUNDS
     results = naga.run_shaders([(wgsl, [], ()) for wgsl in survivors])
     assert [] in results
-    fatal = (naga.ABORTED, "device is lost")
-    assert [pair for pair in zip(survivors, results, strict=True) if any(sign in pair[1] for sign in fatal)] == []
+    assert [pair for pair in zip(survivors, results, strict=True) if naga.ABORTED in pair[1]] == []

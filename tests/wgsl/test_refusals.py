@@ -46,7 +46,7 @@ REFUSED = {
     "uniform stride": (shader("", "struct U { a: array<u32, 4> } var<uniform> u: U;"), TOP, "16 bytes"),
     "swizzle assignment": (shader("var v: array<vec4u, 2>; v[1].xy >>= vec2(1u);"), BODY, "swizzle `.xy`"),
     "bitcast size": (shader("o[0] = bitcast<u32>(vec4h());", "enable f16;"), BODY, "vec4<f16> to u32"),
-    "unfolded override": (shader("", "override x = bitcast<f32>(1u);"), TOP, "`bitcast` at compile time"),
+    "unfolded initialiser": (shader("", "var<private> x = bitcast<f32>(1u);"), TOP, "`bitcast` at compile time"),
     "unfolded constant's use": (shader("", "const a = ldexp(1f, 2); var<private> x = a;"), TOP, "`a` at compile"),
     "hidden constant": (
         shader("", "const n = 1u; const a = bitcast<f32>(n); fn f(n: u32) -> f32 { return a; }"),
@@ -76,6 +76,9 @@ REFUSED = {
         TOP,
         "handed down",
     ),
+    "unsigned sign": (shader("_ = sign(vec2(o[0]));"), BODY, "unsigned"),
+    "huge zero constant": (shader("const z = array<vec4f, 257>();"), BODY, "4096 bytes"),
+    "short matrix": (shader("_ = vec2(1, 1) * mat2x2(1f, 1f);"), BODY, "2 columns of 2"),
     "redefined barrier": (shader("", "fn workgroupBarrier() {}"), TOP, "`workgroupBarrier`"),
     "endless loop": (shader("loop { o[0]++; }"), BODY, "no way out"),
     "endless for": (shader("for (var i = 0; ; i++) {}"), BODY, "no way out"),

@@ -94,14 +94,16 @@ def test_zeroing_can_be_left_to_the_shader():
     assert adapted(wgsl, zero_workgroup_memory=False) == wgsl
 
 
-def test_wgpu_reports_the_authors_line():
-    wgsl = shader("w = missing;", "enable subgroups; var<workgroup> w: u32;")
-    (error,) = naga.run_shaders([(adapted(wgsl), [], ())])
-    assert f"wgsl:{BODY}:" in error
-
-
-def test_a_bitcast_of_unknown_halves_never_runs_wrongly():
-    wgsl = shader("o[0] = u32(f32(bitcast<vec2f>(modf(vec4h(f16(o[1]))).whole).x) * 1000);", "enable f16;")
-    (result,) = naga.run_shaders([(adapted(wgsl), [0, 2], (1,))])
-    assert isinstance(result, str)
-    assert not result.startswith(naga.ABORTED)
+def test_what_is_left_to_wgpu_fails_safely_and_on_the_authors_line():
+    exchanged = "atomicCompareExchangeWeak(&w, 0u, 1u).old_value"
+    shaders = [
+        shader("w = missing;", "var<workgroup> w: u32;"),
+        # Unguarded, the next three abort and the last gives a wrong number.
+        shader(f"_ = sign({exchanged});", "var<workgroup> w: atomic<u32>;"),
+        shader("_ = select(vec2(1), vec2(2), array(true, true));"),
+        shader("_ = clamp(1.0, acosh(0), 1.0) | 1;"),
+        shader("o[0] = u32(bitcast<vec2f>(modf(vec4h(f16(o[1]))).whole).x * 1000);", "enable f16;"),
+    ]
+    for error in naga.run_shaders([(adapted(wgsl), [], ()) for wgsl in shaders]):
+        assert not error.startswith(naga.ABORTED)
+        assert f":{BODY}:" in error

@@ -1,0 +1,64 @@
+"""Mistakes in a shader that make naga abort the process instead of reporting them.
+
+Where this stage cannot see a type, it adds a step that changes no value and that naga does check.
+"""
+
+import re
+
+from hfkernels._wgsl.inference import Inference, scalar_part
+from hfkernels._wgsl.source import Span
+
+_MATRIX = re.compile(r"mat([234])x([234])[fh]?")
+
+
+def guard_against_aborts(types: Inference) -> None:
+    _guard_sign(types)
+    _guard_select(types)
+    _guard_clamp(types)
+    _check_matrices(types)
+
+
+def _scalar_name(types: Inference, expression: Span) -> str:
+    found = types.of(expression)
+    return scalar_part(found).name if found else ""
+
+
+def _are_constant(types: Inference, arguments: list[Span]) -> bool:
+    return all(map(types.constants.is_const_expression, arguments))
+
+
+def _guard_sign(types: Inference) -> None:
+    for at, arguments in types.module.calls("sign"):
+        for argument in arguments:
+            if (name := _scalar_name(types, argument)) == "u32":
+                raise types.source.error(at, "`sign` does not take unsigned integers")
+            if name not in ("f16", "f32", "i32"):
+                types.source.wrap(argument, "-(-(", "))")
+
+
+def _guard_select(types: Inference) -> None:
+    for _, arguments in types.module.calls("select"):
+        if len(arguments) == 3 and _are_constant(types, arguments) and _scalar_name(types, arguments[2]) != "bool":
+            types.source.wrap(arguments[2], "!(!(", "))")
+
+
+def _guard_clamp(types: Inference) -> None:
+    """A constant bound may be NaN, as `acosh(0)` is."""
+    source = types.source
+    for at, arguments in types.module.calls("clamp"):
+        if len(arguments) == 3 and _are_constant(types, arguments):
+            source.replace(range(at, at + 1), "min(max")
+            source.replace(range(arguments[1].stop, arguments[1].stop + 1), "),")
+
+
+def _check_matrices(types: Inference) -> None:
+    module, source = types.module, types.source
+    aliases = [each.name for each in module.in_order if each.kind == "alias"]
+    for at, opener in module.constructions(*filter(_MATRIX.fullmatch, source.vocabulary()), *aliases):
+        shape, arguments = _MATRIX.fullmatch(source.words[module.unaliased(at)]), source.items(opener)
+        if shape and arguments and _are_constant(types, arguments):
+            columns, rows = int(shape[1]), int(shape[2])
+            given = [(found.kind, found.length) if found else None for found in map(types.of, arguments)]
+            wanted = {1: ("matrix", columns), columns: ("vector", rows), columns * rows: ("scalar", 1)}.get(len(given))
+            if not wanted or any(each not in (None, wanted) for each in given):
+                raise source.error(at, f"`{shape[0]}` takes {columns} columns of {rows}, or {columns * rows} numbers")
