@@ -131,9 +131,9 @@ class _Download:
         force = force or os.path.exists(path)
         try:
             self._request(name, force)
-            # Even when forced, the client keeps a link that points to the wrong blob.
-            if force and path.is_symlink() and digest_of(self._cache.read(self._commit, name) or b"") != digest:
-                path.unlink()
+            # Even when forced, the client keeps a link to the wrong blob, and in older releases a plain file too.
+            if force and digest_of(self._cache.read(self._commit, name) or b"") != digest:
+                path.unlink(missing_ok=True)
                 self._request(name, force=False)
         except RemoteEntryNotFoundError:
             return None

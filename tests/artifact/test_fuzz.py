@@ -17,6 +17,7 @@ def test_damaged_file_loads_or_is_a_kernel_error(tmp_path, files, name):
     write(tmp_path, files)
     outcomes = set()
     for mutant in mutants(files[name]):
+        (tmp_path / name).unlink()  # Overwriting in place makes some file systems flush.
         (tmp_path / name).write_bytes(mutant)
         try:
             read_local(tmp_path)

@@ -275,6 +275,7 @@ def test_damaged_file_gives_the_right_bytes_or_a_kernel_error(hub, locked, name)
     locked(REPO)
     outcomes = set()
     for mutant in mutants(Path(name).read_bytes()):
+        Path(name).unlink()
         Path(name).write_bytes(mutant)
         try:
             check_lock()
