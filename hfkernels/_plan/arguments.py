@@ -123,6 +123,6 @@ def _same(value: Any, choice: Any) -> bool:
 
 def float32_bytes(number: float) -> bytes:
     try:
-        return struct.pack("<f", number)
+        return struct.pack("<f", float(number))
     except OverflowError:
         return struct.pack("<f", math.copysign(math.inf, number))

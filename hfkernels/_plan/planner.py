@@ -98,7 +98,11 @@ def _plan(call: Call, recipe: Recipe, scope: Scope) -> Plan:
     written_whole = schedule.written.intersection(call.contract.sidecar.writes_whole.get(variant.id, ()))
     written_whole -= {item.id for item in variant.intermediates if item.zero_init}
     zeroed = (outputs.keys() - inputs.keys() | schedule.intermediates.keys()) - written_whole
-    shared = schedule.bound.intersection(source for source, _ in call.request.aliases)
+    shared = {
+        source
+        for source, target in call.request.aliases
+        if source in schedule.bound or inputs[source].stored != outputs[target].stored
+    }
     copied = (shared | schedule.written) & (inputs.keys() - outputs.keys())
     dispatches = tuple(schedule.dispatches)
     return Plan(
