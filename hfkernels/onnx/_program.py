@@ -1,0 +1,100 @@
+"""A supported graph as a list of steps, with its constants folded and its weights on the GPU."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from hfkernels._api.arrays import Array
+from hfkernels._api.tensor import Tensor, tensor
+from hfkernels._errors import InputError
+from hfkernels.onnx._fusions import fuse
+from hfkernels.onnx._graph import MOST_SETTING_VALUES, name_of
+from hfkernels.onnx._placement import Placement
+from hfkernels.onnx._sources import KernelSource
+from hfkernels.onnx._steps import HostStep, KernelStep, Step, Values, ViewStep, stays_on_host
+
+
+@dataclass(frozen=True, slots=True)
+class Feed:
+    """An input of the graph."""
+
+    name: str
+    dtype: str
+    #: A string for an extent that may vary; None if even the rank may.
+    shape: tuple[int | str, ...] | None
+    #: Whether the GPU reads it, and whether instead its contents are shapes or axes, so that a recording holds them.
+    is_operand: bool
+    is_setting: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    feeds: list[Feed]
+    outputs: list[str]
+    #: Each with the values that nothing after it reads.
+    steps: list[tuple[Step, set[str]]]
+    constants: dict[str, Array]
+    weights: dict[str, Tensor]
+    device: object
+
+    def trace(self, feeds: Mapping[str, Tensor | Array]) -> Values:
+        values = Values({**self.constants, **feeds}, self.weights, self.device)
+        for step, finished in self.steps:
+            step(values)
+            # Dropping a tensor lets the recording use its memory for a later one.
+            for name in finished:
+                del values[name]
+        return values
+
+
+def build_program(model: ir.Model, placement: Placement, source: KernelSource) -> Program:
+    graph = model.graph
+    known = Values({name: _array_of(value) for name, value in graph.initializers.items()}, {}, source.device)
+    single: dict[ir.Node, Step] = {}
+    for node in graph:
+        if node in placement.kernels:
+            single[node] = KernelStep(node, *placement.kernels[node])
+        elif node not in placement.host:
+            single[node] = ViewStep(node, model.opset_imports)
+        elif known.keys() >= set((step := HostStep(node, model.opset_imports)).inputs):
+            step(known)
+            for value in filter(name_of, node.outputs):
+                value.const_value = ir.tensor(known[name_of(value)])
+        else:
+            single[node] = step
+
+    outputs = list(map(name_of, graph.outputs))
+    on_gpu = {name for step in single.values() for name in step.operands}
+    on_host = {*outputs, *(name for step in single.values() for name in step.inputs if name not in step.operands)}
+    arrays = {name: value for name, value in known.items() if not isinstance(value, Tensor)}
+    constants = {name: a for name, a in arrays.items() if name in on_host or a.size <= MOST_SETTING_VALUES}
+    weights = {n: tensor(a, device=source.device) for n, a in arrays.items() if n in on_gpu and not stays_on_host(a)}
+    feeds = [_feed(value, value.name in {*on_gpu, *outputs}, value in placement.settings) for value in graph.inputs]
+    steps = _with_last_uses(fuse(model, single, source), outputs)
+    return Program(feeds, outputs, steps, constants, weights, source.device)
+
+
+def _array_of(value: ir.Value) -> Array:
+    assert value.const_value is not None
+    try:
+        return value.const_value.numpy()
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read the model's tensor {value.name!r}: {error}") from error
+
+
+def _feed(value: ir.Value, is_read: bool, is_setting: bool) -> Feed:
+    assert value.dtype is not None
+    shape = None
+    if value.shape is not None:
+        # Some exporters write -1 for an extent that may vary.
+        shape = tuple((d if d >= 0 else "?") if isinstance(d, int) else d.value or "?" for d in value.shape)
+    return Feed(name_of(value), value.dtype.numpy().name, shape, is_read and not is_setting, is_setting)
+
+
+def _with_last_uses(steps: list[Step], outputs: list[str]) -> list[tuple[Step, set[str]]]:
+    needed, paired = set(outputs), []
+    for step in reversed(steps):
+        paired.append((step, {*step.inputs, *step.outputs} - needed))
+        needed.update(step.inputs)
+    return paired[::-1]

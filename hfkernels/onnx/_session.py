@@ -1,0 +1,111 @@
+"""A prepared model: each set of input shapes is recorded once, and replayed from then on."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx.backend.base import BackendRep, namedtupledict
+
+from hfkernels._api.arrays import UNTYPED, Array, as_array, cast
+from hfkernels._api.integers import check_indices
+from hfkernels._api.recording import record
+from hfkernels._api.tensor import Tensor, tensor, zeros
+from hfkernels._errors import InputError
+from hfkernels.onnx._graph import MOST_SETTING_VALUES
+from hfkernels.onnx._program import Feed, Program
+from hfkernels.onnx._steps import FeedCheck, shape_only
+
+#: Each feed's shape and, if it is a setting, its bytes.
+_Key = tuple[tuple[tuple[int, ...], bytes], ...]
+
+
+class _Recording(NamedTuple):
+    #: From the feeds that the GPU reads to the outputs that it makes, by name.
+    replay: Callable[..., dict[str, Any]]
+    #: The outputs that follow from shapes alone.
+    known: dict[str, Array]
+    checks: list[FeedCheck]
+
+
+class Session(BackendRep):
+    """What `prepare` returns. Threads may share it."""
+
+    def __init__(self, program: Program, cached_shapes: int) -> None:
+        self._program = program
+        self._names = [feed.name for feed in program.feeds]
+        self._recording = lru_cache(cached_shapes)(partial(_record, program))
+        self._outputs: Any = namedtupledict("Outputs", program.outputs)
+
+    def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:
+        """Feeds by name or in the graph's order; outputs by position or name. Any `Tensor` in gives `Tensor`s out."""
+        if options:
+            raise InputError(f"run() takes only the feeds, not {', '.join(options)}")
+        program, given = self._program, self._by_name(inputs)
+        feeds = {feed.name: _checked(feed, given[feed.name]) for feed in program.feeds}
+        key = tuple(
+            (feeds[feed.name].shape, np.asarray(feeds[feed.name]).tobytes() if feed.is_setting else b"")
+            for feed in program.feeds
+        )
+        replay, known, checks = self._recording(key)
+        for shape, rule in checks:
+            if not isinstance(indices := feeds[rule.port], Tensor):
+                check_indices(indices.reshape(shape), rule)
+        results = replay(*[feeds[feed.name] for feed in program.feeds if feed.is_operand])
+        resident = any(isinstance(value, Tensor) for value in feeds.values())
+        for name, array in known.items():
+            results[name] = tensor(array, device=program.device) if resident else array.copy()
+        outputs: tuple[Any, ...] = self._outputs(*[results[name] for name in program.outputs])
+        return outputs
+
+    def _by_name(self, inputs: Any) -> Mapping[str, Any]:
+        names = self._names
+        if isinstance(inputs, Mapping):
+            if inputs.keys() != set(names):
+                raise InputError(f"the model's inputs are {names}, and the feeds are {list(inputs)}")
+            return inputs
+        listed = inputs if isinstance(inputs, (list, tuple)) else [inputs]
+        if len(listed) != len(names):
+            raise InputError(f"the model's inputs are {names}, and there are {len(listed)} feeds")
+        return dict(zip(names, listed, strict=True))
+
+
+def _checked(feed: Feed, value: Any) -> Tensor | Array:
+    given = value if isinstance(value, Tensor) else as_array(value, feed.name)
+    if type(value) in UNTYPED:
+        given = cast(np.asarray(given), feed.dtype, feed.name)
+    if given.dtype.name != feed.dtype:
+        raise InputError(f"{feed.name} is {given.dtype.name}, and the model takes {feed.dtype}: cast it")
+    if feed.shape is not None and (
+        len(feed.shape) != len(given.shape)
+        or any(type(fixed) is int and fixed != extent for fixed, extent in zip(feed.shape, given.shape, strict=True))
+    ):
+        declared = ", ".join(map(str, feed.shape))
+        raise InputError(f"{feed.name} has shape {list(given.shape)}, and the model takes [{declared}]")
+    if feed.is_setting and np.prod(given.shape) > MOST_SETTING_VALUES:
+        raise InputError(
+            f"{feed.name} decides a shape or an attribute, so it may have at most {MOST_SETTING_VALUES} values"
+        )
+    return given
+
+
+def _record(program: Program, key: _Key) -> _Recording:
+    on_host: dict[str, Array] = {}
+    examples: dict[str, Tensor] = {}
+    for feed, (shape, contents) in zip(program.feeds, key, strict=True):
+        if feed.is_operand:
+            examples[feed.name] = zeros(shape, feed.dtype, device=program.device)
+        elif feed.is_setting:
+            on_host[feed.name] = np.frombuffer(contents, feed.dtype).reshape(shape)
+        else:
+            on_host[feed.name] = shape_only(shape)
+    known: dict[str, Array] = {}
+    checks: list[FeedCheck] = []
+
+    def model(*operands: Tensor) -> dict[str, Tensor]:
+        values = program.trace({**on_host, **dict(zip(examples, operands, strict=True))})
+        checks.extend(values.checks)
+        known.update((name, value) for name in program.outputs if not isinstance(value := values[name], Tensor))
+        return {name: values.resident(name) for name in program.outputs if name not in known}
+
+    return _Recording(record(model, *examples.values(), device=program.device), known, checks)
