@@ -10,7 +10,7 @@ Json = dict[str, Any]
 
 
 #: Binding sets and constants are copied into each pass that uses them, so a small file could swell without bound.
-_MAX_COPIED_BYTES = 16 << 20
+_MAX_COPIED_BYTES = 8 << 20
 
 
 def upgrade_manifest(old: Json) -> tuple[Json, dict[str, str]]:

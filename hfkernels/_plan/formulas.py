@@ -56,8 +56,7 @@ def derive(entries: Mapping[str, Formula], outer: Scope) -> Scope:
     # A 1.0 manifest reserves no name, so `derive` may have been replaced.
     derived = scope["derive"] = inherited.copy() if isinstance(inherited, dict) else {}
     for name, formula in entries.items():
-        value = evaluate(formula, scope)
-        scope[name] = derived[name] = value.copy() if value is derived else value
+        scope[name] = derived[name] = evaluate(formula, scope)
     return scope
 
 

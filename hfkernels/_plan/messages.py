@@ -9,7 +9,10 @@ from hfkernels._plan.formulas import ExpressionFailed
 # A manifest can cheaply make a value whose full text would not fit in memory.
 _REPR = reprlib.Repr()
 _REPR.maxlevel, _REPR.maxlist, _REPR.maxtuple, _REPR.maxstring, _REPR.maxother = 2, 32, 32, 120, 120
-show = _REPR.repr
+
+
+def show(value: object) -> str:
+    return clipped(_REPR.repr(value), 400)
 
 
 def clipped(text: str, length: int = 1000) -> str:

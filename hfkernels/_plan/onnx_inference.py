@@ -57,8 +57,10 @@ def _infer(mapping: "OnnxMapping", call: Call, values: Mapping[str, Any], advice
 
     try:
         node, arrays = mapping.to_node(call.request.inputs, call.args, call.attrs, call.output_names)
-        arrays |= {name: np.asarray(value, call.tensors[name].dtype) for name, value in values.items()}
-        tensors = {name: (call.tensors[name].dtype, call.tensors[name].shape) for name in call.request.inputs}
+        # No shape depends on a dtype, so one that the schema lacks gets a stand-in.
+        given = {name: (at, call.tensors[name]) for at, name in enumerate(node.input) if name in call.request.inputs}
+        tensors = {name: (mapping.nearest_dtype(at, each.dtype), each.shape) for name, (at, each) in given.items()}
+        arrays |= {name: np.asarray(values[name], tensors[name][0]) for name in values.keys() & tensors.keys()}
         tensors |= {name: (array.dtype.name, array.shape) for name, array in arrays.items()}
         types = {
             name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, NodeProto, defs, helper, numpy_helper
+from onnx import AttributeProto, NodeProto, TensorProto, defs, helper, numpy_helper
 
 from hfkernels._contract import Contract, Port
 from hfkernels._errors import InputError
@@ -129,14 +129,19 @@ class OnnxMapping:
             return False
         return bool(_attribute_value(declared.default_value) == _attribute_value(attribute))
 
+    def nearest_dtype(self, position: int, dtype: str) -> str:
+        """`dtype` if the schema takes it at that input, else one that it does take. A kernel may take more."""
+        formal = self.schema.inputs[min(position, len(self.schema.inputs) - 1)]
+        candidates = (dtype, "float32", "int64") if "float" in dtype else (dtype, "int64", "float32")
+        for candidate in (*candidates, "int32", "bool"):
+            code = helper.np_dtype_to_tensor_dtype(np.dtype(candidate))
+            if f"tensor({TensorProto.DataType.Name(code).lower()})" in formal.types:
+                return candidate
+        return dtype
+
     def _input_array(self, position: int, value: Any) -> Array:
         formal = self.schema.inputs[position]
-        types = next(
-            (c.allowed_type_strs for c in self.schema.type_constraints if c.type_param_str == formal.type_str),
-            [formal.type_str],
-        )
-        dtype = np.float32 if "tensor(float)" in types else np.int64 if "tensor(int64)" in types else np.int32
-        array = np.asarray(value, dtype=np.bool_ if list(types) == ["tensor(bool)"] else dtype)
+        array = np.asarray(value, self.nearest_dtype(position, "float32"))
         # Schemas state ranks only in prose, and a few want their scalar as a list of one.
         return array.reshape(1) if not array.ndim and "1-D" in (formal.description or "") else array
 
@@ -189,6 +194,8 @@ def _attribute(name: str, value: Any, declared: Any) -> AttributeProto:
         value = float(value)
     elif kind == AttributeProto.FLOATS:
         value = [float(item) for item in value]
+    elif isinstance(value, list | dict) and kind not in (AttributeProto.INTS, AttributeProto.STRINGS):
+        raise InputError(f"the attribute {name!r} takes a single value in ONNX, not a list")
     return helper.make_attribute(name, value, attr_type=kind)
 
 

@@ -23,8 +23,7 @@ class Preview:
         derived = self._scope["derive"]
         for name, formula in _reached_derives(call.contract).items():
             try:
-                value = self.evaluate(formula)
-                self._scope[name] = derived[name] = value.copy() if value is derived else value
+                self._scope[name] = derived[name] = self.evaluate(formula)
             except ExpressionFailed as failure:
                 self._failures[name] = failure
 

@@ -21,6 +21,8 @@ _ENTRY_CHARACTERS = 1024
 _TOKEN_BYTES = 32
 
 _COMMENT_MARK = re.compile(r"/\*|\*/|//|\n")
+#: Far quicker than `_USES_F16`, and spares most shaders that search.
+_MAY_END_A_HALF = re.compile(r"h(?<=[\d.]h)\b")
 _USES_F16 = re.compile(r"\bf16\b|\b(?:vec[234]|mat[234]x[234])h\b|(?<![\w.])(?:\d[\w.]*+|\.\d\w*+)(?<=h)")
 _ENABLES_F16 = re.compile(r"\benable\s+(?:\w+\s*,\s*){0,16}f16\b")
 
@@ -99,7 +101,7 @@ def _flatten(items: Collection[object], tokens: list[object]) -> int:
 
 
 def _with_f16_enabled(wgsl: str) -> tuple[str, bool]:
-    code = _without_comments(wgsl)
+    code = _without_comments(wgsl) if "f16" in wgsl or _MAY_END_A_HALF.search(wgsl) else ""
     if not _USES_F16.search(code):
         return wgsl, False
     return wgsl if _ENABLES_F16.search(code) else f"enable f16;\n{wgsl}", True

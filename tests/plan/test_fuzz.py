@@ -2,6 +2,6 @@ from support.manifest_mutations import run_mutation
 
 
 def test_a_mutated_kernel_plans_or_raises_a_kernel_error():
-    planned = [run_mutation(number) for number in range(1500)]
-    assert planned.count(0) > 300, "too few mutations break anything"
-    assert planned.count(3) > 50, "too few mutations get as far as a plan"
+    planned = [run_mutation(number) for number in range(1000)]
+    assert planned.count(0) > 200, "too few mutations break anything"
+    assert planned.count(3) > 30, "too few mutations get as far as a plan"

@@ -20,7 +20,10 @@ def onnx_op(name, version, inputs=None, outputs=None, *, attributes=(), **keys):
     outputs = outputs or {"y": T}
     return contract(
         variant("v", step(bindings=[next(iter(outputs))])),
-        domain="ai.onnx", name=name, sinceVersion=version, outputs=outputs,
+        domain="ai.onnx",
+        name=name,
+        sinceVersion=version,
+        outputs=outputs,
         inputs={"x": T} if inputs is None else inputs,
         attributes=attributes if isinstance(attributes, dict) else {attribute: {} for attribute in attributes},
         **keys,
@@ -113,6 +116,24 @@ def test_onnx_gives_numpys_shapes(kernel, arrays, call, expected):
     values = {name: np.asarray(array) for name, array in arrays.items()}
     inputs = {name: of(*array.shape, dtype=array.dtype.name) for name, array in ({"x": X} | values).items()}
     assert types(plan(kernel, inputs, values=values, **call))["y"] == (expected.shape, "float32")
+
+
+def test_a_kernel_may_take_dtypes_that_the_schema_lacks():
+    assert types(plan(REDUCE, {"x": of(2, 3, dtype="int8")})) == {"y": ((1, 1), "int8")}
+    expand = onnx_op("Expand", 13, {"x": T, "shape": {"dtype": "int32"}})
+    inputs = {"x": of(2), "shape": of(2, dtype="int32")}
+    assert types(plan(expand, inputs, values={"shape": np.int32([3, 1])})) == {"y": ((3, 2), "float32")}
+
+
+def test_an_integer_arg_stays_an_integer_input():
+    mapping = onnx_mapping(onnx_op("CumSum", 14, args={"axis": {"kind": "i32"}}))
+    _, constants = mapping.to_node(["x"], {"axis": -1}, {}, ["y"])
+    assert (constants["arg.axis"].dtype, constants["arg.axis"].tolist()) == (np.int64, -1)
+
+
+def test_a_list_for_a_single_attribute_is_refused():
+    with pytest.raises(InputError, match="'keepdims' takes a single value"):
+        plan(REDUCE, attrs={"keepdims": [1]})
 
 
 def test_variadic_outputs_map_by_position():

@@ -71,7 +71,10 @@ CASES = {
     "vast value in a guard": (planning(derive={"a": VAST}, when=["a is none"]), "no variant fits"),
     "vast message": (planning(sidecar={"checks": [{"require": "false", "message": VAST}]}), "xxx"),
     "huge mask": (planning(sidecar={"indices": {"x": {"extent": 1, "mask": [1], "maskPeriod": 2**40}}}), "maskPeriod"),
-    "doubling derives": (planning(derive={"d0": "[1]"} | {f"d{i + 1}": [f"d{i}"] * 2 for i in range(60)}), "limit"),
+    "doubling derives": (
+        planning(derive={"d0": "fill(1, 100000)"} | {f"d{i + 1}": [f"d{i}"] * 2 for i in range(60)}),
+        "limit",
+    ),
     "nesting derives": (planning(derive={"d0": 1} | {f"d{i + 1}": [f"d{i}"] for i in range(5000)}), "limit"),
     "one long reason for many variants": (
         many_variants(derive={"no": " or ".join(["ranks.x == 9"] * 5000)}),
