@@ -114,6 +114,7 @@ def _bad_constant_operands(types: Inference) -> Problems:
 def _may_be_skipped(source: Source, index: int) -> bool:
     """Nothing on the right of a constant `false &&` is evaluated."""
     while source.words[index] not in (";", "{", "}", "", *_LOGICAL):
+        source.spend(1, index)
         index -= 1
     return source.words[index] in _LOGICAL
 

@@ -138,6 +138,7 @@ class Constants:
         return all(self.is_const_token(index) for index in span)
 
     def is_const_token(self, index: int) -> bool:
+        self.module.source.spend(1, index)
         if not is_name(word := self.module.source.words[index]):
             return True
         declaration = self.module.resolve(index)

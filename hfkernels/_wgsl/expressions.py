@@ -76,6 +76,7 @@ def _binary(source: Source, start: int, stop: int, lowest: int) -> Node:
 
 def parse_unary(source: Source, start: int, stop: int) -> Node:
     """The one operand that begins at `start`, with its prefixes and its members and indices."""
+    source.spend(4, start)
     word = source.words[start] if start < stop else ""
     if word in ("-", "!", "~", "*", "&"):
         operand = parse_unary(source, start + 1, stop)

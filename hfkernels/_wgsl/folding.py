@@ -91,6 +91,7 @@ def compute_unfolded_constants(types: Types) -> None:
             _check_runs_late(module, index, late)
             source.replace(range(index, index + 1), source.fresh(f"const_{declaration.name}"))
     for function in module.functions if moved else []:
+        source.spend(len(moved) * (1 + len(function.parts)), function.at)
         needed = set(module.reachable(function, through=late))
         for declaration in filter(needed.__contains__, moved):
             for parameter in function.parts:

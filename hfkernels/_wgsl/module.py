@@ -245,6 +245,7 @@ class Module:
         """Every module-scope declaration that `start` needs, directly or not; or only those of `through`."""
         found, seen = [start], {start}
         for declaration in found:
+            self.source.spend(1 + len(self.uses(declaration)), start.at)
             fresh = [
                 used for used in self.uses(declaration) if used not in seen and (through is None or used in through)
             ]

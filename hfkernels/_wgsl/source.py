@@ -12,6 +12,9 @@ from hfkernels._errors import DeviceError
 Span = range
 
 MAX_CHARACTERS = 1 << 20
+MAX_TOKENS = 1 << 18
+#: Tokens looked at. Ordinary shaders take a few for each of their own; nesting can make it thousands.
+MAX_STEPS = 1 << 21
 
 _LINE_BREAKS = "\n\v\f\r\x85\u2028\u2029"
 _BLANKS = f" \t\u200e\u200f{_LINE_BREAKS}"
@@ -61,6 +64,9 @@ class Source:
             raise self._error_at(MAX_CHARACTERS, f"the shader is longer than {MAX_CHARACTERS:,} characters")
         self._read_tokens()
         self.count = len(self.words)
+        if self.count > MAX_TOKENS:
+            raise self.error(MAX_TOKENS, f"the shader has more than {MAX_TOKENS:,} tokens")
+        self._steps = 0
         self.words += [""] * 8
         self.starts += [len(text)] * 8
         self._match_brackets()
@@ -134,6 +140,11 @@ class Source:
             and self.touches(index)
         )
 
+    def spend(self, steps: int, index: int) -> None:
+        self._steps += steps
+        if self._steps > MAX_STEPS:
+            raise self.error(index, f"reading the shader takes more than {MAX_STEPS:,} steps")
+
     def touches(self, index: int) -> bool:
         """Whether a token follows the one before it with nothing between them."""
         return self.starts[index] == self.starts[index - 1] + len(self.words[index - 1])
@@ -144,6 +155,7 @@ class Source:
         for word in words:
             places = self._places.get(word, [])
             found += places[bisect_left(places, span.start) : bisect_left(places, span.stop)]
+        self.spend(len(found), span.start)
         return sorted(found)
 
     def vocabulary(self) -> Iterable[str]:
@@ -165,6 +177,7 @@ class Source:
         """The tokens of `span` that are in none of its brackets; an opening bracket stands for its whole group."""
         index = span.start
         while index < span.stop:
+            self.spend(1, index)
             yield index
             index = max(index, self.partner.get(index, index)) + 1
 
@@ -190,6 +203,7 @@ class Source:
 
     def spell(self, span: Span) -> str:
         """The tokens on one line, without comments, and with the edits made to them so far."""
+        self.spend(len(span), span.start)
         parts = []
         for index in span:
             if index > span.start and not self.touches(index):

@@ -3,6 +3,7 @@
 This finds far less than WGSL's own analysis, and nothing that it allows.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from hfkernels._wgsl.expressions import ends_operand, is_collective, parse_unary
@@ -33,10 +34,10 @@ def uniformity_problems(module: Module) -> Iterator[tuple[int, str]]:
             collective.update(set(module.references(function)) - dead)
     if not collective:
         return
-    varying = _Varying(module)
+    varying, ordered = _Varying(module), [*sorted(collective), source.count]
     for condition, governed in _branches(module):
-        at = next((index for index in governed if index in collective), None)
-        if at is not None and varying.holds(condition):
+        at = ordered[bisect_left(ordered, governed.start)]
+        if at in governed and varying.holds(condition):
             condition_text = source.spell(condition)[:60]
             yield (
                 at,

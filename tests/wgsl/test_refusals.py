@@ -93,6 +93,8 @@ REFUSED = {
     "NUL": (shader("// \0"), BODY, "U+0000"),
     "lone surrogate": (shader("// \ud800"), BODY, "U+D800"),
     "long text": (shader(" " * 2**20), BODY, "longer than"),
+    "many tokens": (shader(";" * 2**18), BODY, "262,144 tokens"),
+    "much rereading": (shader("loop " * 3000 + "{ break; }"), BODY, "steps"),
     "long name": (shader(f"let {'a' * 2000} = 1;"), BODY, "longer than"),
     "deep type": (
         shader("var a: T40;", chain(40, "alias T0 = u32;", "alias T{this} = array<T{last}, 1>;")),
