@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-
 from support.indexing import (
     AS_LARGE,
     MOVED_ONLY,
@@ -107,6 +106,15 @@ def test_scatter_nd(dtype, index_dtype, tuple_size, reduction):
     for _ in range(12):
         inputs = tuple_call(rng, dtype, index_dtype, tuple_size, reduction)
         check_variants("ai.onnx.ScatterND", inputs, {"reduction": reduction})
+
+
+@pytest.mark.parametrize("tunables", [None, AS_LARGE], ids=["small", "large"])
+@pytest.mark.parametrize("shape", [(9000, 4), (3000, 3), (3, 9001)])
+def test_slices_that_span_tiles(shape, tunables):
+    rng, count = seeded(shape), max(4000 // shape[1], 2)
+    data, updates = (any_bits(rng, size, "float32") for size in (shape, (count, shape[1])))
+    indices = some_indices(rng, (count, 1), shape[:1], "int64")
+    check_variants("ai.onnx.ScatterND", [data, indices, updates], {}, tunables=tunables)
 
 
 @pytest.mark.parametrize(("dtype", "tuple_size"), [("float32", 1), ("float16", 2), ("int64", 1), ("bool", 3)])

@@ -5,14 +5,19 @@ import zlib
 
 import ml_dtypes
 import numpy as np
+from support.indexing_oracles import ORACLES
 
 import hfkernels
-from support.indexing_oracles import ORACLES
+from hfkernels._plan import Capabilities
+from hfkernels._plan.limits import DEFAULT_DEVICE_LIMITS
 
 NUMBERS = ["float32", "float16", "int32", "uint32", "int16", "int8", "uint8", "int64"]
 MOVED_ONLY = ["uint16", ml_dtypes.bfloat16, "uint64", "float64"]
 #: Makes small tensors take the shaders that are specialised for large ones.
 AS_LARGE = {"LARGE_CELLS": 0}
+
+#: The least that a browser with float16 offers.
+DEFAULT_DEVICE = Capabilities(frozenset({"shader-f16"}), frozenset(), DEFAULT_DEVICE_LIMITS, {})
 
 kernel = functools.cache(hfkernels.get_builtin_kernel)
 
@@ -97,7 +102,8 @@ def check_variants(op, inputs, attrs, *, tunables=None, want=None, check_indices
     """Force each variant that takes the call, and compare its bytes with the oracle's. Returns those that ran."""
     want = ORACLES[op](*inputs, **attrs) if want is None else want
     moves = attrs.get("reduction", "none") == "none" and op != "org.tensorflow.ScatterNd"
-    variants = eligible_variants(op, inputs, attrs, tunables)
+    # The twins that work in place share all but one line with their originals, and have a test of their own.
+    variants = [name for name in eligible_variants(op, inputs, attrs, tunables) if not name.endswith("_in_place")]
     assert variants
     for variant in variants:
         got = kernel(op).bind(variant=variant, tunables=tunables, check_indices=check_indices)(*inputs, **attrs)
