@@ -14,7 +14,7 @@ def get_kernel(
     *,
     version: int | None = None,
     revision: str | None = None,
-    trust_remote_code: bool = False,
+    trust_remote_code: bool | list[str] = False,
     token: str | bool | None = None,
     endpoint: str | None = None,
     cache_dir: _Path | None = None,
@@ -28,6 +28,7 @@ def get_kernel(
         version: Follow the branch `v<version>`. Give either this or `revision`.
         revision: A full commit id, which pins the bytes, or a branch or tag.
         trust_remote_code: Allow an owner that is neither `webgpu-kernels` nor a trusted kernel publisher.
+            A list allows only the repo ids in it.
         token: As in huggingface_hub.
         endpoint: Another Hub, which gets a cache of its own.
         cache_dir: In place of huggingface_hub's cache.
