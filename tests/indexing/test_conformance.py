@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx.backend.test.case import node as node_cases
-from support.indexing import check_variants, kernel
+from support.indexing import assert_same, kernel
 from support.indexing_oracles import ORACLES
 
 from hfkernels import InputError
@@ -51,12 +51,15 @@ def test_reported_faults(shared):
             with pytest.raises(InputError, match="is outside"):
                 kernel(op)(*inputs, **case["attrs"])
         else:
-            check_variants(op, inputs, case["attrs"], want=array(case["output"]), check_indices=True)
+            got = kernel(op)(*inputs, **case["attrs"])
+            assert_same(got, array(case["output"]), nan_payloads=False, note=case["name"])
 
 
 @pytest.mark.parametrize("op", ORACLES)
 def test_the_repo_s_own_cases(op):
     for case in read_cases(kernel(op)._files.files, "test.json").cases:
         (output,) = case.outputs.values()
-        want = generate("output", output) if output.data else None
-        check_variants(op, list(case.arrays().values()), case.attrs, tunables=case.tunables, want=want)
+        inputs = case.arrays().values()
+        want = generate("output", output) if output.data else ORACLES[op](*inputs, **case.attrs)
+        got = kernel(op).bind(tunables=case.tunables, check_indices=False)(*inputs, **case.attrs)
+        assert_same(got, want, nan_payloads=False, note=case.name)

@@ -1,6 +1,8 @@
 """What calls cost: memory, dispatches and compiles. Also that updates in place are right."""
 
 import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -133,3 +135,18 @@ def test_a_growing_shape_compiles_nothing_after_the_first_call(op, attrs, inputs
     for n in (2, 3, 4, 7, 16, 65, 200):
         kernel(op)(*inputs(n), **attrs)
     assert open_device().pipelines_compiled == compiled
+
+
+def test_the_decode_recipe_compiles_nothing_after_the_first_token():
+    page = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text(encoding="utf-8")
+    (recipe,) = [block for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "TensorScatter" in block]
+    counts = []
+
+    def counting_range(tokens):
+        for position in range(tokens):
+            yield position
+            counts.append(open_device().pipelines_compiled)
+
+    exec(recipe, {"np": np, "hfkernels": hfkernels, "rng": seeded("decode"), "range": counting_range})
+    assert len(counts) == 20
+    assert len(set(counts)) == 1

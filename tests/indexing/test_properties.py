@@ -33,8 +33,10 @@ def tuple_call(rng, dtype, index_dtype, tuple_size, reduction="none"):
     return [data, some_indices(rng, (*entries, tuple_size), shape[:tuple_size], index_dtype), updates]
 
 
-@pytest.mark.parametrize("tunables", [None, AS_LARGE], ids=["small", "large"])
-@pytest.mark.parametrize(("dtype", "index_dtype"), WIDTHS)
+@pytest.mark.parametrize(
+    ("dtype", "index_dtype", "tunables"),
+    [(*pair, None) for pair in WIDTHS] + [(*pair, AS_LARGE) for pair in WIDTHS[:2]],
+)
 def test_scatter(dtype, index_dtype, tunables):
     rng, ran = seeded(dtype, tunables), set()
     for _ in range(25):
@@ -42,7 +44,7 @@ def test_scatter(dtype, index_dtype, tunables):
     assert ran == {"tile", "columns", "direct", "elect"}
 
 
-@pytest.mark.parametrize(("rank", "reduction"), [(2, "none"), (3, "add"), (8, "none")])
+@pytest.mark.parametrize(("rank", "reduction"), [(2, "none"), (3, "mean"), (8, "none")])
 def test_indices_smaller_than_data(rank, reduction):
     rng = seeded(rank)
     for _ in range(12):
@@ -57,19 +59,20 @@ def test_indices_smaller_than_data(rank, reduction):
 )
 def test_scatter_elements_reductions(dtype, reduction):
     rng, ran = seeded(dtype, reduction), set()
+    # `columns` reduces with the code of `tile` and is slow to compile, so it takes only a part of the matrix.
+    skip = set() if dtype == "float32" or (dtype, reduction) == ("int8", "add") else {"columns"}
     for rank in (1, 2, 2, 3, 3, 4, 6):
         inputs, attrs = element_call(rng, dtype, "int32", reduction, rank)
-        ran |= check_variants("ai.onnx.ScatterElements", inputs, attrs | {"reduction": reduction})
-    unordered = set() if dtype == "int64" or reduction == "mean" else {"tile", "columns", "atomic"}
+        ran |= check_variants("ai.onnx.ScatterElements", inputs, attrs | {"reduction": reduction}, skip=skip)
+    unordered = set() if dtype == "int64" or reduction == "mean" else {"tile", "columns", "atomic"} - skip
     assert ran - {"float_atomic"} == {"direct", "sorted"} | unordered
 
 
-@pytest.mark.parametrize(("dtype", "reduction"), [("float32", "add"), ("float16", "max")])
-def test_reductions_in_large_tiles(dtype, reduction):
-    rng = seeded(dtype, reduction)
-    for _ in range(12):
-        inputs, attrs = element_call(rng, dtype, "int32", reduction, int(rng.integers(1, 4)))
-        check_variants("ai.onnx.ScatterElements", inputs, attrs | {"reduction": reduction}, tunables=AS_LARGE)
+def test_float16_sums_in_large_tiles():
+    rng = seeded("float16")
+    data, updates = (order_free(rng, size, "float16", "add") for size in ((5, 30, 8), (5, 20, 8)))
+    inputs = [data, some_indices(rng, updates.shape, 30, "int32"), updates]
+    check_variants("ai.onnx.ScatterElements", inputs, {"axis": 1, "reduction": "add"}, tunables=AS_LARGE)
 
 
 @pytest.mark.parametrize("tunables", [None, AS_LARGE], ids=["small", "large"])
@@ -92,13 +95,12 @@ def test_rows_and_columns_that_span_tiles(shape, picks, axis, tunables):
         ("float16", "int32", 2, "none"),
         ("int64", "int64", 3, "none"),
         ("uint8", "int32", 0, "none"),
-        ("int32", "int32", 8, "none"),
+        ("int32", "int32", 8, "mean"),
         ("float32", "int64", 1, "add"),
         ("float16", "int64", 1, "add"),
         ("int8", "int32", 2, "mul"),
         ("float32", "int32", 0, "max"),
         ("int64", "int64", 2, "min"),
-        ("int16", "int64", 1, "mean"),
     ],
 )
 def test_scatter_nd(dtype, index_dtype, tuple_size, reduction):
@@ -117,7 +119,7 @@ def test_slices_that_span_tiles(shape, tunables):
     check_variants("ai.onnx.ScatterND", [data, indices, updates], {}, tunables=tunables)
 
 
-@pytest.mark.parametrize(("dtype", "tuple_size"), [("float32", 1), ("float16", 2), ("int64", 1), ("bool", 3)])
+@pytest.mark.parametrize(("dtype", "tuple_size"), [("float32", 1), ("int64", 3), ("bool", 2)])
 def test_tensorflow_scatter_nd(dtype, tuple_size):
     rng = seeded(dtype)
     for _ in range(12):

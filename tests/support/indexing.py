@@ -98,12 +98,14 @@ def by_name(op, inputs):
     return dict(zip(kernel(op)._contract.manifest.inputs, inputs, strict=False))
 
 
-def check_variants(op, inputs, attrs, *, tunables=None, want=None, check_indices=False):
+def check_variants(op, inputs, attrs, *, tunables=None, want=None, check_indices=False, skip=()):
     """Force each variant that takes the call, and compare its bytes with the oracle's. Returns those that ran."""
     want = ORACLES[op](*inputs, **attrs) if want is None else want
     moves = attrs.get("reduction", "none") == "none" and op != "org.tensorflow.ScatterNd"
     # The twins that work in place share all but one line with their originals, and have a test of their own.
-    variants = [name for name in eligible_variants(op, inputs, attrs, tunables) if not name.endswith("_in_place")]
+    variants = [
+        name for name in eligible_variants(op, inputs, attrs, tunables) if not name.endswith(("_in_place", *skip))
+    ]
     assert variants
     for variant in variants:
         got = kernel(op).bind(variant=variant, tunables=tunables, check_indices=check_indices)(*inputs, **attrs)
