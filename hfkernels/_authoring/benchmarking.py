@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from hfkernels._api.arrays import flat_bits
 from hfkernels._api.kernel import Kernel
-from hfkernels._api.tensor import Tensor, wrap
+from hfkernels._api.tensor import Tensor, wrap, zeros
 from hfkernels._authoring.cases import BENCH, Case, read_cases, select
 from hfkernels._authoring.locating import Located
 from hfkernels._authoring.progress import Progress, silent, tracked
@@ -152,16 +152,18 @@ class _Timer:
 
     def _time(self, case: Case, tensors: dict[str, Tensor], variant: str | None, setting: dict[str, Any]) -> float:
         kernel = self._kernel.bind(variant=variant, tunables=case.tunables | setting)
-        inputs, outputs = tensors | case.args, case.output_types
+        inputs = tensors | case.args
+        # A call without any resident tensor would read its results back.
+        outputs = {
+            name: each if tensors else zeros(*each, device=self._device) for name, each in case.output_types.items()
+        }
 
         def seconds_per_call(calls: int) -> float:
             def work() -> None:
                 for _ in range(calls):
                     kernel.run(inputs, case.attrs, outputs=outputs)
 
-            # Without a resident input, each call waits for its result.
-            on_gpu = self.has_timestamps and tensors
-            return (gpu_seconds(self._device, work) if on_gpu else self._host_seconds(work)) / calls
+            return (gpu_seconds(self._device, work) if self.has_timestamps else self._host_seconds(work)) / calls
 
         kernel.run(inputs, case.attrs, outputs=outputs)
         batch = math.ceil(_SAMPLE_SECONDS / max(seconds_per_call(1), _SAMPLE_SECONDS / _MOST_CALLS_PER_SAMPLE))

@@ -59,6 +59,8 @@ def _source(folder: Path) -> Draft:
         draft.search_path += [folder / entry for entry in read_source_config(folder).include]
     except KernelError as error:
         draft.problems += problems_in(CONFIG, error)
+    absent = (root for root in draft.search_path if not os.path.isdir(root))
+    draft.problems += [Problem(CONFIG, "include", f"{root} is not a folder") for root in absent]
     for name in (MANIFEST, SIDECAR, TESTS, BENCH):
         if name == MANIFEST or os.path.lexists(folder / name):
             try:

@@ -8,7 +8,7 @@ import msgspec
 from hfkernels._artifact import MANIFEST, SIDECAR
 from hfkernels._authoring.problems import Problem, problems_in
 from hfkernels._contract import Manifest, Sidecar, Variant, rules
-from hfkernels._contract.documents import convert
+from hfkernels._contract.documents import convert, parse_json
 from hfkernels._contract.manifest import BindingEntry, Pass
 from hfkernels._contract.recipes import make_recipe
 from hfkernels._dialect import DialectError, builtin_functions, compile_expression
@@ -41,6 +41,20 @@ def form_problems(document: dict[str, Any]) -> Iterator[Problem]:
                 yield from problems_in(MANIFEST, ManifestError(message))
 
 
+def read_manifest(document: dict[str, Any]) -> Manifest:
+    variants = [{"id": f"variant_{position}"} | each for position, each in enumerate(document["variants"])]
+    return convert(MANIFEST, document | {"variants": variants}, Manifest)
+
+
+def shaders_in(items: Any) -> list[str]:
+    """The templates that a list of variants or passes names, however malformed it is otherwise."""
+    found = []
+    for item in items if isinstance(items, list | tuple) else ():
+        if isinstance(item, dict):
+            found += [item.get("shader"), *shaders_in(item.get("passes"))]
+    return list(dict.fromkeys(name for name in found if isinstance(name, str)))
+
+
 def rule_problems(manifest: Manifest) -> Iterator[Problem]:
     yield from (Problem(MANIFEST, "", problem) for problem in rules.manifest_problems(manifest))
     recipes = []
@@ -52,12 +66,12 @@ def rule_problems(manifest: Manifest) -> Iterator[Problem]:
     yield from (Problem(MANIFEST, "", problem) for problem in rules.reserved_name_problems(manifest, recipes))
 
 
-def passes_of(passes: tuple[Pass, ...], place: str = "") -> Iterator[tuple[str, Pass]]:
+def _passes(passes: tuple[Pass, ...], place: str) -> Iterator[tuple[str, Pass]]:
     """Every pass and repeat group, with its place."""
     for position, item in enumerate(passes):
         inner = f"{place}, pass {item.id or f'pass_{position}'!r}"
         yield inner, item
-        yield from passes_of(item.passes, inner)
+        yield from _passes(item.passes, inner)
 
 
 def expression_problems(manifest: Manifest) -> Iterator[Problem]:
@@ -71,10 +85,18 @@ def expression_problems(manifest: Manifest) -> Iterator[Problem]:
         yield from _variant(manifest, variant, set(names))
 
 
-def sidecar_expression_problems(sidecar: Sidecar, manifest: Manifest) -> Iterator[Problem]:
-    names = {*_BASE_NAMES, *manifest.derive}
-    for key in ("checks", "indices", "moved"):
-        yield from formula_problems(SIDECAR, key, msgspec.to_builtins(getattr(sidecar, key)), names)
+def sidecar_problems(data: bytes, manifest: Manifest | None, shaders: list[str]) -> Iterator[Problem]:
+    """Without a sound manifest, only its form can be checked."""
+    try:
+        sidecar = convert(SIDECAR, parse_json(SIDECAR, data), Sidecar)
+    except ManifestError as error:
+        yield from problems_in(SIDECAR, error)
+        return
+    if manifest is not None:
+        yield from (Problem(SIDECAR, "", problem) for problem in rules.sidecar_problems(sidecar, manifest, shaders))
+        names = {*_BASE_NAMES, *manifest.derive}
+        for key in ("checks", "indices", "moved"):
+            yield from formula_problems(SIDECAR, key, msgspec.to_builtins(getattr(sidecar, key)), names)
 
 
 def formula_problems(file: str, place: str, formula: Any, names: set[str] | None = None) -> Iterator[Problem]:
@@ -110,7 +132,7 @@ def _variant(manifest: Manifest, variant: Variant, names: set[str]) -> Iterator[
     for scratch in variant.intermediates:
         yield from formula_problems(MANIFEST, f"{place}, intermediate {scratch.id!r}", scratch.shape, names)
     variables = {port.variable for port in (manifest.inputs | manifest.outputs).values() if port.variable}
-    for where, item in passes_of(variant.passes, place):
+    for where, item in _passes(variant.passes, place):
         if item.repeat:
             yield from formula_problems(MANIFEST, f"{where}, repeat.count", item.repeat.count, names)
         inner = names | variables

@@ -12,13 +12,14 @@ from hfkernels._dialect import DialectError, compile_template
 from hfkernels._errors import KernelError
 from hfkernels._gpu import CompileError
 from hfkernels._plan import Dispatch
-from hfkernels._wgsl import browser_problems
+from hfkernels._wgsl import ShaderError, browser_problems
 
 if TYPE_CHECKING:
     from hfkernels._gpu.device import Device
 
 #: Stands at each end of a file's text, in a copy that serves only to trace a line back to its file.
 _MARK = re.compile("\0([^\0]*)\0")
+_COMPILER_NOISE = re.compile(r"^cannot compile: (In wgpu\w+)?|^Shader '' parsing error:|^.*[│┌·].*$", re.MULTILINE)
 
 
 def template_problems(draft: Draft, shaders: Iterable[str]) -> Iterator[Problem]:
@@ -34,17 +35,31 @@ def template_problems(draft: Draft, shaders: Iterable[str]) -> Iterator[Problem]
             yield Problem(name, "", str(error).removeprefix(f"{name}: "))
 
 
-def shader_problems(dispatch: Dispatch, device: "Device | None") -> Iterator[tuple[str, str]]:
+def refused_by_browsers(dispatch: Dispatch) -> Iterator[tuple[str, str]]:
     """The place in the rendered WGSL, and what is wrong there."""
-    lines = dispatch.wgsl.splitlines()
     for line, problem in browser_problems(dispatch.wgsl):
-        quoted = f": `{lines[line - 1].strip()}`" if 0 < line <= len(lines) else ""
-        yield f"line {line} as rendered", f"a browser would refuse this. {problem}{quoted}"
+        yield _at(dispatch, line, f"a browser would refuse this: {problem}")
+
+
+def compile_problems(dispatch: Dispatch, device: "Device") -> Iterator[tuple[str, str]]:
     try:
-        if device is not None:
-            device.compile(dispatch)
+        device.compile(dispatch)
     except CompileError as error:
-        yield "as rendered", f"it does not compile: {str(error.__cause__ or error).strip()}"
+        cause = error.__cause__ or error
+        if isinstance(cause, ShaderError):
+            yield _at(dispatch, cause.line, f"it does not compile: {cause.problem}")
+            return
+        # The compiler quotes the adapted text, and its line numbers would make one fault look like several.
+        line = re.search(r"wgsl:(\d+):", str(cause))
+        parts = (part.strip(" =") for part in _COMPILER_NOISE.sub("", str(cause)).splitlines())
+        yield _at(dispatch, int(line[1]) if line else 0, f"it does not compile: {'; '.join(filter(None, parts))}")
+
+
+def _at(dispatch: Dispatch, line: int, problem: str) -> tuple[str, str]:
+    lines = dispatch.wgsl.splitlines()
+    if not 0 < line <= len(lines):
+        return "as rendered", problem
+    return f"line {line} as rendered", f"{problem}\n    {lines[line - 1].strip()}"
 
 
 def _origin(draft: Draft, name: str, line: int) -> tuple[str, int]:

@@ -2,27 +2,33 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
+import msgspec
 
 from hfkernels._artifact import MANIFEST, SIDECAR
 from hfkernels._authoring import check_manifest
 from hfkernels._authoring.cases import BENCH, TESTS, Case, parse_cases
 from hfkernels._authoring.check_files import Draft, read_draft
-from hfkernels._authoring.check_templates import shader_problems, template_problems
+from hfkernels._authoring.check_templates import compile_problems, refused_by_browsers, template_problems
 from hfkernels._authoring.locating import Located
 from hfkernels._authoring.problems import Problem, Severity, problems_in
 from hfkernels._authoring.progress import Progress, silent, tracked
 from hfkernels._authoring.reach import EVERY_VARIANT, GENEROUS_DEVICE, Refusal
-from hfkernels._contract import Contract, Manifest, Sidecar, load_contract, rules
-from hfkernels._contract.documents import convert, parse_json
+from hfkernels._contract import Contract, load_contract
+from hfkernels._contract.documents import parse_json
 from hfkernels._errors import DeviceError, KernelError, ManifestError
 from hfkernels._gpu import open_device
+from hfkernels._plan import Capabilities, Dispatch, Plan
 
 if TYPE_CHECKING:
     from hfkernels._gpu.device import Device
+
+#: A variant that asks for one of these is never given to a browser.
+_NOT_IN_BROWSERS = frozenset({"shader-float32-atomic"})
+#: Where a problem's place will say how many other cases have it.
+_MORE = "\0"
 
 
 @dataclass(slots=True)
@@ -43,8 +49,7 @@ def check_kernel(located: Located, device: object = None, progress: Progress = s
     """Without any adapter, shaders are rendered and read but not compiled, and a warning says so."""
     draft = read_draft(located)
     report = Report(draft.problems)
-    if MANIFEST in draft.files:
-        report.problems += _contract_problems(draft)
+    report.problems += _contract_problems(draft)
     cases = {file: _read_cases(draft, file, report) for file in (TESTS, BENCH)}
     has_errors = bool(report.errors)
     try:
@@ -59,34 +64,25 @@ def check_kernel(located: Located, device: object = None, progress: Progress = s
 
 
 def _contract_problems(draft: Draft) -> Iterator[Problem]:
-    is_current = draft.manifest_spec.startswith("2.")
+    """Each file is looked at as far as the faults of the others allow."""
+    manifest, shaders = None, []
     try:
-        if not is_current:
+        document = parse_json(MANIFEST, draft.files[MANIFEST]) if MANIFEST in draft.files else None
+        if document is not None and not draft.manifest_spec.startswith("2."):
             manifest = load_contract(draft.files, draft.manifest_spec).manifest
-        elif faults := list(check_manifest.form_problems(document := parse_json(MANIFEST, draft.files[MANIFEST]))):
-            yield from faults
-            return
-        else:
-            manifest = convert(MANIFEST, document, Manifest)
+            shaders = check_manifest.shaders_in(msgspec.to_builtins(manifest.variants))
+        elif document is not None:
+            shaders = check_manifest.shaders_in(document.get("variants"))
+            yield from (faults := list(check_manifest.form_problems(document)))
+            if not faults:
+                manifest = check_manifest.read_manifest(document)
+                yield from check_manifest.rule_problems(manifest)
+                yield from check_manifest.expression_problems(manifest)
     except ManifestError as error:
         yield from problems_in(MANIFEST, error)
-        return
-    named = (replace(each, id=each.id or f"variant_{at}") for at, each in enumerate(manifest.variants))
-    manifest = replace(manifest, variants=tuple(named))
-    if is_current:
-        yield from check_manifest.rule_problems(manifest)
-        yield from check_manifest.expression_problems(manifest)
-    steps = (item for variant in manifest.variants for _, item in check_manifest.passes_of(variant.passes))
-    shaders = list(dict.fromkeys(item.shader for item in steps if item.shader))
     yield from template_problems(draft, shaders)
     if SIDECAR in draft.files:
-        try:
-            sidecar = convert(SIDECAR, parse_json(SIDECAR, draft.files[SIDECAR]), Sidecar)
-        except ManifestError as error:
-            yield from problems_in(SIDECAR, error)
-            return
-        yield from (Problem(SIDECAR, "", problem) for problem in rules.sidecar_problems(sidecar, manifest, shaders))
-        yield from check_manifest.sidecar_expression_problems(sidecar, manifest)
+        yield from check_manifest.sidecar_problems(draft.files[SIDECAR], manifest, shaders)
 
 
 def _read_cases(draft: Draft, file: str, report: Report) -> list[Case]:
@@ -123,46 +119,67 @@ def _device(spec: object, report: Report) -> "Device | None":
 
 
 class _Calls:
-    """Plans each case on each variant that it reaches, and compiles the shaders."""
+    """Plans each case on each variant that it reaches, here and in a browser, and compiles the shaders."""
 
     def __init__(self, contract: Contract, device: "Device | None", report: Report) -> None:
         self._contract, self._device, self._report = contract, device, report
-        self._seen: set[str] = set()
+        own = device.capabilities if device else GENEROUS_DEVICE
+        # Nothing is allocated, so a case may be larger than this device could run.
+        sizes = {name: GENEROUS_DEVICE.limits[name] for name in ("maxBufferSize", "maxStorageBufferBindingSize")}
+        self._here = replace(own, limits={**own.limits, **sizes})
+        self._browser = replace(self._here, features=own.features - _NOT_IN_BROWSERS)
+        self._compiled: set[str] = set()
+        self._read: set[str] = set()
         self._reasons: dict[str, str] = {}
-        self._reported = {problem.message for problem in report.problems}
+        self._found: dict[tuple[str, str], tuple[Problem, set[str]]] = {}
         report.variants = dict.fromkeys(contract.recipes, 0)
 
     def check(self, cases: dict[str, list[Case]], progress: Progress) -> None:
+        report = self._report
         for file, listed in cases.items():
             for case in tracked("checking", listed, progress):
-                self._check_case(file, case)
-        self._report.shaders = len(self._seen)
-        if self._report.errors and not any(self._report.variants.values()):
+                reached = self._check_case(file, case, self._here) | self._check_case(file, case, self._browser)
+                for variant in reached:
+                    report.variants[variant] += 1
+        report.shaders = len(self._compiled)
+        # A fault that was found in the text shows again in every call.
+        known = tuple(problem.message for problem in report.errors)
+        for problem, names in self._found.values():
+            more = f" and {len(names) - 1} more" if len(names) > 1 else ""
+            is_known_name = "unknown name or function" in problem.message and any(
+                "not defined" in each for each in known
+            )
+            if not (is_known_name or problem.message.endswith(known)):
+                report.problems.append(replace(problem, place=problem.place.replace(_MORE, more)))
+        if report.errors and not any(report.variants.values()):
             return
-        for variant in (variant for variant, count in self._report.variants.items() if not count):
+        for variant in (variant for variant, count in report.variants.items() if not count):
             why = f". In {self._reasons[variant]}" if variant in self._reasons else ""
             message = f"no case reaches it, so its shaders are unchecked{why}"
-            self._report.problems.append(Problem(MANIFEST, f"variant {variant!r}", message, "warning"))
+            report.problems.append(Problem(MANIFEST, f"variant {variant!r}", message, "warning"))
 
-    def _check_case(self, file: str, case: Case) -> None:
-        capabilities = self._device.capabilities if self._device else GENEROUS_DEVICE
+    def _check_case(self, file: str, case: Case, capabilities: Capabilities) -> set[str]:
+        """The variants that the case reaches."""
         reach = EVERY_VARIANT.reach(self._contract, case, capabilities)
         self._reasons = {name: f"case {case.name!r}, {why}" for name, why in reach.reasons.items()} | self._reasons
         for variant, plan in reach.plans.items():
             if isinstance(plan, Refusal):
                 severity: Severity = "warning" if plan.is_device_limit else "error"
-                self._add(Problem(file, f"case {case.name!r}", plan.reason, severity))
+                self._add(case, Problem(file, f"case {case.name!r}{_MORE}", plan.reason, severity))
                 continue
-            self._report.variants[plan.variant] += bool(plan.dispatches)
             for dispatch in plan.dispatches:
-                if dispatch.wgsl not in self._seen:
-                    self._seen.add(dispatch.wgsl)
-                    for place, message in shader_problems(dispatch, self._device):
-                        where = f"{place} for case {case.name!r}, variant {variant!r}, pass {dispatch.id!r}"
-                        self._add(Problem(dispatch.template, where, message))
+                call = f"for case {case.name!r}{_MORE}, variant {variant!r}, pass {dispatch.id!r}"
+                for place, message in self._shader_problems(dispatch, capabilities is self._browser):
+                    self._add(case, Problem(dispatch.template, f"{place} {call}", message))
+        return {plan.variant for plan in reach.plans.values() if isinstance(plan, Plan) and plan.dispatches}
 
-    def _add(self, problem: Problem) -> None:
-        """One fault usually shows in many cases, and a fault that was found in the text shows again in calls."""
-        if not any(problem.message.endswith(message) for message in self._reported):
-            self._reported.add(problem.message)
-            self._report.problems.append(problem)
+    def _shader_problems(self, dispatch: Dispatch, is_for_browsers: bool) -> Iterator[tuple[str, str]]:
+        if is_for_browsers and dispatch.wgsl not in self._read:
+            self._read.add(dispatch.wgsl)
+            yield from refused_by_browsers(dispatch)
+        if dispatch.wgsl not in self._compiled:
+            self._compiled.add(dispatch.wgsl)
+            yield from compile_problems(dispatch, self._device) if self._device else ()
+
+    def _add(self, case: Case, problem: Problem) -> None:
+        self._found.setdefault((problem.file, problem.message), (problem, set()))[1].add(case.name)

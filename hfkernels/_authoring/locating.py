@@ -56,7 +56,7 @@ class Located:
         return str(self.folder or f"{self.repo_id}@{self.commit}")
 
 
-def locate(name: str | os.PathLike[str], access: HubAccess = DEFAULT_ACCESS) -> Located:
+def locate(name: str | os.PathLike[str], access: HubAccess = DEFAULT_ACCESS, *, with_cases: bool = True) -> Located:
     """A folder that exists comes first. A repo id without `@revision` means its newest version."""
     if not isinstance(name, str | os.PathLike) or not name:
         raise InputError(f"expected a kernel's folder, a built-in op id or a repo id, not {name!r}")
@@ -76,12 +76,12 @@ def locate(name: str | os.PathLike[str], access: HubAccess = DEFAULT_ACCESS) -> 
     if folder := local_override(repo_id):
         return Located(folder)
     try:
-        return _fetch(repo_id, revision if at else None, access)
+        return _fetch(repo_id, revision if at else None, access, with_cases)
     except KernelNotFoundError as error:
         raise KernelNotFoundError(str(error) if at else f"{name} is not a folder, and {error}") from None
 
 
-def _fetch(repo_id: str, revision: str | None, access: HubAccess) -> Located:
+def _fetch(repo_id: str, revision: str | None, access: HubAccess, with_cases: bool) -> Located:
     from hfkernels._hub import fetch_kernel
 
     if revision is None:
@@ -96,7 +96,7 @@ def _fetch(repo_id: str, revision: str | None, access: HubAccess) -> Located:
         token=access.token,
         endpoint=access.endpoint,
         cache_dir=access.cache_dir,
-        with_cases=True,
+        with_cases=with_cases,
     )
     return Located(found.files, found.repo_id, found.commit)
 

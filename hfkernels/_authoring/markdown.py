@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-_CODE_SPAN = re.compile(r"(`[^`]+`)")
+_CODE_SPAN = re.compile(r"((?<!`)`[^`]+`(?!`))")
 _SPECIAL = re.compile(r"[\\`*_\[\]<>&#~$|]|^[-+=]|(?<=^\d)[.)]|(?<=^\d\d)[.)]")
 
 

@@ -1,5 +1,6 @@
 """What `check` finds."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -28,5 +29,7 @@ def problems_in(file: str, error: Exception) -> list[Problem]:
             place, _, message = rest.removeprefix(", ").partition(": ")
             problems.append(Problem(file, place, message))
         else:
-            problems.append(Problem(file, "", rest[2:] if found and rest.startswith(": ") else line))
+            problems.append(
+                Problem(file, "", re.sub("^:? ", "", rest) if found and rest.startswith((": ", " ")) else line)
+            )
     return problems

@@ -23,7 +23,7 @@ _LIMITS_SHOWN = ("maxBufferSize", "maxStorageBufferBindingSize", "maxComputeWork
 @options.hub(without=["trust_remote_code"])
 def info(kernel: str, as_json: bool, access: HubAccess) -> None:
     """Show a kernel's contract and versions."""
-    located = options.find_to_read(kernel, access)
+    located = options.find_to_read(kernel, access, with_cases=False)
     contract, metadata = located.contract, located.files.metadata
     versions = {}
     try:

@@ -3,6 +3,7 @@
 import functools
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -81,11 +82,11 @@ def hub(*, without: Sequence[str] = ()) -> Decorator:
     return decorate
 
 
-def find(kernel: str, access: HubAccess) -> Located:
+def find(kernel: str, access: HubAccess, *, with_cases: bool = True) -> Located:
     with progress_bar(f"loading {kernel}"):
-        return locate(kernel, access)
+        return locate(kernel, access, with_cases=with_cases)
 
 
-def find_to_read(kernel: str, access: HubAccess) -> Located:
+def find_to_read(kernel: str, access: HubAccess, *, with_cases: bool = True) -> Located:
     """For commands that evaluate nothing of a repo, and so need no consent. None is recorded either."""
-    return find(kernel, HubAccess(access.token, access.endpoint, access.cache_dir, trust_remote_code=True))
+    return find(kernel, replace(access, trust_remote_code=True), with_cases=with_cases)

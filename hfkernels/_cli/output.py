@@ -5,7 +5,7 @@ import logging
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -92,7 +92,9 @@ def progress_bar(activity: str = "loading") -> Iterator["Progress"]:
     )
     hidden = not sys.stderr.isatty()
     console = Console(stderr=True, quiet=hidden)
-    with progress.Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False) as bar:
+    bar = progress.Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False)
+    # What an author's reference.py prints is no part of the result.
+    with bar, redirect_stdout(sys.stderr):
         task = bar.add_task(printable(activity, sys.stderr), total=None)
         yield lambda text, done, total: bar.update(
             task, description=printable(text, sys.stderr), completed=done, total=total or None

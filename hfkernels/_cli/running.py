@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ import click
 from hfkernels._authoring.locating import HubAccess
 from hfkernels._cli import options
 from hfkernels._cli.output import Failure, progress_bar, say, say_as, say_json, say_table
+from hfkernels._errors import InputError
 
 if TYPE_CHECKING:
     from hfkernels._authoring.benchmarking import Benchmark
@@ -51,9 +53,11 @@ def test(
     else:
         rows = [(each.status, each.case, each.variant, each.oracle) for each in outcomes]
         say_table(("Result", "Case", "Variant", "Oracle"), rows)
+        repeats = Counter((each.status, each.detail) for each in outcomes)
         for each in outcomes:
-            if each.detail:
-                say_as("note" if each.status == "passed" else each.status, each)
+            if each.detail and (count := repeats.pop((each.status, each.detail), 0)):
+                more = f" (and the same for {count - 1} more)" if count > 1 else ""
+                say_as("note" if each.status == "passed" else each.status, f"{each}{more}")
         say(", ".join(f"{count} {status}" for status, count in counts.items() if count or status == "passed"))
     if counts["failed"] or (strict and counts["unchecked"]):
         raise click.exceptions.Exit(1)
@@ -188,9 +192,13 @@ def run(
     """
     from hfkernels._authoring.array_files import read_inputs, write_outputs
 
-    located = options.find(kernel, access)
+    located = options.find(kernel, access, with_cases=False)
     with progress_bar(f"running {kernel}"):
-        results = located.kernel(device).run(read_inputs(located.contract, inputs) | args, attrs, **call_options)
+        try:
+            results = located.kernel(device).run(read_inputs(located.contract, inputs) | args, attrs, **call_options)
+        except InputError as error:
+            advice = "pass --request 'NAME=DTYPE[SHAPE]' for each"
+            raise InputError(re.sub(r"pass outputs=.* to kernel\.run", advice, str(error))) from error
         write_outputs(out, results)
     types = {name: {"dtype": array.dtype.name, "shape": list(array.shape)} for name, array in results.items()}
     if as_json:

@@ -1,0 +1,1 @@
+from support.authoring import hub, starter  # noqa: F401

@@ -1,0 +1,128 @@
+"""`hfkernels check`."""
+
+import pytest
+from support.authoring import OP, REPO, SHADER, add_variant, cli, cli_json, editing, no_adapters, replace
+
+import hfkernels
+
+
+def problems(*arguments, status=1):
+    found = cli_json("check", *arguments, status=status)["problems"]
+    return [f"{each['severity']} {each['file']} {each['place']}: {each['message']}" for each in found]
+
+
+def assert_found(lines, *wanted):
+    """One problem for each tuple of words, and no other."""
+    for words in wanted:
+        assert any(all(word in line for word in words) for line in lines), (words, lines)
+    assert len(lines) == len(wanted), lines
+
+
+def test_a_new_kernel_is_clean_in_every_form(starter, hub):
+    hub.add_kernel(REPO, starter)
+    for kernel in (OP, hfkernels.build(starter), f"dist/{OP}/build/webgpu", REPO, f"{REPO}@v1"):
+        report = cli_json("check", kernel, "--strict", "--trust-remote-code", *hub.options)
+        assert (report["problems"], report["variants"]) == ([], {"general": 4}) and report["device"]
+    assert "--trust-remote-code" in cli("check", REPO, *hub.options, status=1).stderr
+
+
+def test_faults_in_the_form_of_every_file_come_at_once(starter):
+    replace(starter / "kernel.toml", "version = 1", 'version = "1"')
+    replace(starter / "manifest.json", '"default": 1,', '"defualt": 1,')
+    replace(starter / "manifest.json", '"shader"', '"colour": 1, "shader"')
+    replace(starter / SHADER, "{{ T }}", "{{ T + }}")
+    replace(starter / "test.json", "[0, 2, 4, 6]", "[0, 2]")
+    replace(starter / "test.json", '"relTolerance": 0.001', '"reltol": 0.001')
+    replace(starter / "bench.json", '"seed": 1', '"seed": 1,')
+    (starter / "hfkernels.json").write_text('{"format": 1, "cheks": []}')
+    assert_found(
+        problems(starter),
+        ("kernel.toml", "$.version"),
+        ("manifest.json", "defualt", "$.attributes.scale"),
+        ("manifest.json", "colour", "$.variants[0].passes[0]"),
+        (f"{SHADER} line 11",),
+        ("test.json case 'stated_values'", "2 values"),
+        ("test.json case 'float16_default_scale'", "reltol"),
+        ("bench.json", "line 7"),
+        ("hfkernels.json", "cheks"),
+    )
+
+
+def test_expressions_are_checked_where_no_case_reaches(starter):
+    add_variant(starter, "never", "0.0", when=["false", "count >"], derive={"a": "b", "b": "1"})
+    sidecar = '{"format": 1, "checks": [{"require": "true", "message": "x is bad"}], "indices": {"x": {"extent": "n"}}}'
+    (starter / "hfkernels.json").write_text(sidecar)
+    replace(starter / "bench.json", "numel(", "size(")
+    assert_found(
+        problems(starter),
+        ("variant 'never', when[1]", "syntax error"),
+        ("variant 'never', derive.a", "'b' is not defined"),
+        ("hfkernels.json checks[0].message",),
+        ("hfkernels.json indices.x.extent", "'n'"),
+        ("bench.json", "'size'"),
+    )
+
+
+def test_a_syntax_error_is_placed_in_the_file_that_has_it(starter):
+    (starter / "head.jinja").write_text("// one\n// two\n// three\n")
+    replace(starter / SHADER, "\n\n@compute", '\n{% include "head.jinja" %}\n@compute')
+    replace(starter / SHADER, "{{ T }}", "{{ T + }}")
+    assert_found(problems(starter), (f"{SHADER} line 11:",))
+    (starter / "head.jinja").write_text("// one\n{% if %}\n")
+    assert_found(problems(starter), ("head.jinja line 2:",))
+    (starter / "head.jinja").unlink()
+    assert_found(problems(starter), ("line 2", "no template file 'head.jinja'"))
+
+
+def test_a_variant_that_is_never_chosen_is_still_compiled(starter):
+    add_variant(starter, "second", "params.scal", priority=-1)
+    assert_found(problems(starter), ("second.wgsl.jinja line 13 as rendered", "variant 'second'", "params.scal;"))
+
+
+def test_an_unreached_variant_is_named_with_its_guard(starter):
+    add_variant(starter, "rank5", "0.0", when=["ranks.x == 5"])
+    assert_found(problems(starter, status=0), ("warning", "variant 'rank5'", "ranks.x = 1"))
+    cli("check", starter, "--strict", status=1)
+
+
+def test_wgsl_that_only_wgpu_takes_is_an_error_unless_no_browser_gets_it(starter):
+    add_variant(starter, "native", "params.scale * f32(x[i]) + 0 * f32(1li)")
+    assert any("a browser would refuse" in line and "native.wgsl.jinja line" in line for line in problems(starter))
+    with editing(starter / "manifest.json") as manifest:
+        manifest["variants"][1]["requires"] = {"features": ["shader-float32-atomic"]}
+    result = cli("check", starter, "--json", status=None)
+    assert "a browser would refuse" not in result.stdout
+
+
+def test_a_case_that_the_contract_refuses(starter):
+    replace(starter / "test.json", '"scale": 2', '"scal": 2')
+    assert_found(problems(starter), ("test.json case 'stated_values'", "no attribute 'scal'"))
+
+
+def test_every_bad_digest_of_a_built_repo(starter):
+    built = hfkernels.build(starter) / "build" / "webgpu"
+    (built / SHADER).write_bytes((built / SHADER).read_bytes().replace(b"\n", b"\r\n"))
+    replace(built / "test.json", "stated", "stale")
+    (built / "bench.json").unlink()
+    (built / "stray.txt").write_text("")
+    assert_found(
+        problems(built),
+        (SHADER, "Only the line endings differ"),
+        ("test.json", "digest"),
+        ("bench.json", "does not exist"),
+        ("warning stray.txt",),
+    )
+
+
+def test_without_an_adapter_it_says_what_it_left_out(starter, monkeypatch):
+    no_adapters(monkeypatch)
+    assert_found(problems(starter, status=0), ("warning", "none was compiled"))
+
+
+@pytest.mark.parametrize("contents", [None, b"", b"[]", b"\xff\xfe{\x00", b'{"variants": [1, {"passes": 2}]}'])
+def test_a_hopeless_manifest(starter, contents):
+    (starter / "manifest.json").unlink()
+    if contents is not None:
+        (starter / "manifest.json").write_bytes(contents)
+    found = problems(starter)
+    assert found and all(line.startswith("error manifest.json") for line in found)
