@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx_ir.passes import common as passes
 
 from hfkernels._errors import InputError
@@ -45,7 +45,7 @@ def _through_onnx(model: ir.Model, change: Callable[[onnx.ModelProto], onnx.Mode
     for name, value in list(graph.initializers.items()):
         if value.const_value is not None and value.const_value.size > MOST_SETTING_VALUES:
             weights[name] = value.const_value
-            value.type, value.shape = ir.TensorType(weights[name].dtype), weights[name].shape
+            value.type, value.shape = ir.TensorType(weights[name].dtype), ir.Shape(weights[name].shape.numpy())
             del graph.initializers[name]
             graph.inputs.append(value)
     # Before IR version 4, an initializer had to be an input too.

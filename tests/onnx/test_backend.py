@@ -1,0 +1,196 @@
+"""Preparing and running small models: what runs where, what is kept, and what is refused."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+from support.transformer import assert_close, assert_same, onnx_runtime, parse_model, sample
+
+import hfkernels
+import hfkernels.onnx
+from hfkernels import InputError
+from hfkernels._gpu.device import Device
+from hfkernels.onnx import is_compatible, prepare, run_model
+
+WEIGHT = sample(32, 8)
+LOOK_UP = "(int64[n] ids) => (float[n, 1, 8] y) { column = Unsqueeze(ids, last) y = Gather(table, column) }"
+
+
+def look_up():
+    return parse_model(LOOK_UP, table=WEIGHT, last=[-1])
+
+
+def refused(message):
+    return pytest.raises(InputError, match=re.escape(message))
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The arguments of each call of a method of Device, from now on."""
+
+    def calls(name):
+        seen, method = [], getattr(Device, name)
+        monkeypatch.setattr(Device, name, lambda *arguments: seen.append(arguments[1:]) or method(*arguments))
+        return seen
+
+    return calls
+
+
+def test_feeds_and_outputs_go_by_name_or_position():
+    session = prepare(parse_model("(float[n] a, float[n] b) => (float[n] d, float[n] a) { d = Sub(a, b) }"))
+    a, b = np.float32([5, 7]), np.float32([1, 2])
+    for feeds in ([a, b], {"b": b, "a": a}, ([5, 7], [1.0, 2.0])):
+        outputs = session.run(feeds)
+        assert outputs[0] is outputs["d"] is outputs.d
+        assert [each.tolist() for each in outputs] == [[4, 5], [5, 7]]
+    resident = session.run([hfkernels.tensor(a), b]).d
+    assert isinstance(resident, hfkernels.Tensor) and resident.numpy().tolist() == [4, 5]
+
+
+def test_weights_upload_once_and_each_shape_is_recorded_once(calls):
+    uploads, recordings = calls("upload"), calls("prepare_replay")
+    session = prepare(look_up(), cached_shapes=2)
+    counts = []
+    for length in (3, 4, 3, 4, 5, 3):
+        ids = np.arange(length) + len(counts)
+        assert_same(session.run(ids).y, WEIGHT[ids, None])
+        counts.append(len(recordings))
+    assert counts == [1, 2, 2, 2, 3, 4]
+    assert [array.size for array, *_ in uploads].count(WEIGHT.size) == 1
+
+
+def test_reshapes_cost_nothing_and_intermediates_share_memory(calls):
+    chain = " ".join(f"r{i} = Reshape(x{i}, flat) x{i + 1} = Add(r{i}, r{i})" for i in range(12))
+    recordings = calls("prepare_replay")
+    model = parse_model(f"(float[2, 4] x0) => (float[8] x12) {{ {chain} }}", flat=[-1])
+    assert_same(run_model(model, sample(2, 4))[0], 4096 * sample(2, 4).ravel())
+    ((trace, *_),) = recordings
+    assert len(trace.steps) == 12
+    assert len({buffer for _, buffers in trace.steps for buffer in buffers}) == 3
+
+
+def test_what_follows_from_shapes_alone_needs_no_kernel():
+    model = parse_model(
+        """(float[n, m] x) => (float[n, m] y, int64[2] size) {
+            size = Shape(x) m = Gather(size, one) steps = Range(zero, m, one)
+            real = Cast <to = 1> (steps) wave = Sin(real) y = Add(x, wave)
+        }""",
+        zero=0,
+        one=1,
+    )
+    session = prepare(model)
+    for shape in (2, 3), (1, 5), (2, 3):
+        y, size = session.run(sample(*shape))
+        assert_close(y, sample(*shape) + np.sin(np.arange(shape[1])))
+        assert size.tolist() == list(shape)
+        size[:] = 0
+
+
+def test_a_fed_shape_is_read_on_every_run():
+    text = "(float[6] x, int64[1] rows) => (y) { shape = Concat <axis = 0> (rows, rest) y = Reshape(x, shape) }"
+    session = prepare(parse_model(text, rest=[-1]))
+    assert [session.run([sample(6), [rows]]).y.shape for rows in (2, 3, 2)] == [(2, 3), (3, 2), (2, 3)]
+    with refused("Reshape node 'y': cannot reshape array of size 6"):
+        session.run([sample(6), [4]])
+
+
+def test_an_old_opset_keeps_its_meaning():
+    model = parse_model("(float[2, 3, 4] x) => (y) { s = Softmax <axis = 1> (x) y = ReduceMean <axes = [0]> (s) }", 9)
+    assert_close(run_model(model, sample(2, 3, 4)).y, onnx_runtime(model, {"x": sample(2, 3, 4)})[0])
+
+
+def test_quantizing_without_a_zero_point_gives_uint8():
+    model = parse_model("(float[3] x) => (y) { y = QuantizeLinear(x, scale) }", 13, scale=np.float32(2))
+    assert_same(run_model(model, np.float32([-4, 5, 600])).y, np.uint8([0, 2, 255]))
+
+
+def test_local_functions_are_inlined():
+    model = parse_model("(float[2] x) => (y) { y = local.Twice(x) }")
+    function = '<domain: "local", opset_import: ["" : 20]> Twice (a) => (b) { b = Add(a, a) }'
+    model.functions.append(onnx.parser.parse_function(function))
+    model.opset_import.add(domain="local", version=1)
+    assert run_model(model, [[1, 2]]).y.tolist() == [2, 4]
+
+
+def test_a_model_is_left_unchanged_or_read_with_its_external_data(tmp_path):
+    model, path = look_up(), tmp_path / "model.onnx"
+    prepare(model)
+    assert model == look_up()
+    onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=100)
+    assert_same(run_model(path, np.int64([7])).y, WEIGHT[None, 7:8])
+    (tmp_path / "weights").unlink()
+    with refused("cannot read the model's tensor 'table'"):
+        prepare(path)
+
+
+def test_threads_share_a_session():
+    session, batches = prepare(look_up()), [np.arange(1 + i % 3) + i for i in range(24)]
+    with ThreadPoolExecutor(4) as pool:
+        for ids, (y,) in zip(batches, pool.map(session.run, batches), strict=True):
+            assert_same(y, WEIGHT[ids, None])
+
+
+def test_run_node_and_devices():
+    node = onnx.helper.make_node("Softmax", ["x"], ["y"], axis=0)
+    assert hfkernels.onnx.run_node(node, [np.ones((2, 2), np.float32)]).y.tolist() == [[0.5] * 2] * 2
+    assert hfkernels.onnx.run_node(node, [np.ones((2, 2), np.float32)], opset_version=11).y[0, 0] == 0.25
+    assert hfkernels.onnx.supports_device("CPU") and not hfkernels.onnx.supports_device("no such adapter")
+
+
+def test_everything_unsupported_is_listed_at_prepare():
+    model = parse_model(
+        """(float[2, 2] x, double[2] wide, bool flag) => (a, b, c, d, e, f, g) {
+            r = Relu(x) a = Relu(r) b = Sqrt(wide) c = Imagined(x) d = RandomNormal <shape = [2]> ()
+            e = If(flag) <then_branch = t () => (u) { u = Neg(x) }, else_branch = o () => (v) { v = Abs(x) }>
+            whole = Cast <to = 7> (x) size = Reshape(whole, flat) f = Reshape(x, size) g = Add(x, nowhere)
+        }""",
+        flat=[-1],
+    )
+    with pytest.raises(InputError) as error:
+        prepare(model)
+    assert str(error.value).splitlines() == [
+        "the model cannot run:",
+        "  a shape or an attribute depends on the contents of the tensor 'x'",
+        "  ai.onnx.If: ops with subgraphs are not supported",
+        "  ai.onnx.Imagined: ONNX does not define this op",
+        "  ai.onnx.RandomNormal: there is no built-in kernel for it",
+        "  ai.onnx.Relu: there is no built-in kernel for it (2 nodes)",
+        "  ai.onnx.Sqrt: x is float64, and the kernel takes float32, float16",
+        "  ai.onnx.Sqrt: y is float64, and the kernel takes float32, float16",
+        "  nothing defines the value 'nowhere'",
+    ]
+    assert not is_compatible(model) and is_compatible(look_up())
+
+
+@pytest.mark.parametrize(
+    ("feeds", "message"),
+    [
+        ({"id": [1]}, "the model's inputs are ['ids'], and the feeds are ['id']"),
+        ([[1], [2]], "there are 2 feeds"),
+        (np.int32([1]), "ids is int32, and the model takes int64"),
+        (np.int64([[1]]), "ids has shape [1, 1], and the model takes [n]"),
+        (np.int64([1, 32]), "ids[1, 0] = 32 is outside [-32, 31] on axis 0"),
+    ],
+)
+def test_bad_feeds(feeds, message):
+    session = prepare(look_up())
+    session.run(np.int64([0, 1]))
+    with refused(message):
+        session.run(feeds)
+
+
+@pytest.mark.parametrize("contents", [b"", b"not a model", None])
+def test_a_file_that_is_no_model(contents, tmp_path):
+    if contents is not None:
+        (tmp_path / "model.onnx").write_bytes(contents)
+    with refused("cannot read the model"):
+        prepare(tmp_path / "model.onnx")
+
+
+def test_bad_options():
+    with refused("there is no option 'organisation'"):
+        prepare(look_up(), organisation="acme")
+    with refused("cached_shapes must be a positive integer"):
+        prepare(look_up(), cached_shapes=0)

@@ -1,0 +1,67 @@
+"""Models that run on kernels from a Hub organisation or a lock file."""
+
+import shutil
+
+import numpy as np
+import pytest
+from support.authoring import cli, editing, replace
+from support.transformer import assert_close, parse_model, sample
+
+from hfkernels import InputError, UntrustedKernelError
+from hfkernels._artifact import builtin_folder
+from hfkernels.onnx import prepare, run_model
+from hfkernels.testing import LocalHub
+
+X, WEIGHT, BIAS = sample(3, 4), sample(4, 8), sample(8)
+LINEAR = parse_model("(float[n, 4] x) => (y) { p = MatMul(x, w) y = Add(p, b) }", w=WEIGHT, b=BIAS)
+
+
+@pytest.fixture
+def hub():
+    with LocalHub() as hub:
+        for op in ("ai.onnx.MatMul", "ai.onnx.Add"):
+            hub.add_kernel(f"acme/{op}", builtin_folder(op))
+        yield hub
+
+
+@pytest.fixture
+def copy_of(tmp_path):
+    shutil.copytree(builtin_folder("ai.onnx.Add").parent / "_shared", tmp_path / "_shared")
+    return lambda op: shutil.copytree(builtin_folder(op), tmp_path / op)
+
+
+def from_acme(hub):
+    return {"organization": "acme", "endpoint": hub.endpoint, "trust_remote_code": True}
+
+
+def test_an_organisation_is_followed_and_a_lock_is_kept_to(hub, copy_of, tmp_path):
+    (tmp_path / "pyproject.toml").write_text(
+        '[tool.hfkernels.dependencies]\n"acme/ai.onnx.MatMul" = 1\n"acme/ai.onnx.Add" = 1\n'
+    )
+    cli("lock", tmp_path, "--trust-remote-code", "--endpoint", hub.endpoint)
+    subtracts = copy_of("ai.onnx.Add")
+    replace(subtracts / "operation.wgsl.jinja", "a + b", "a - b")
+    hub.add_kernel("acme/ai.onnx.Add", subtracts)
+    assert_close(run_model(LINEAR, X, **from_acme(hub)).y, X @ WEIGHT - BIAS)
+    hub.stop()
+    locked = {"organization": "acme", "endpoint": hub.endpoint, "lockfile": tmp_path / "hfkernels.lock"}
+    assert_close(run_model(LINEAR, X, **locked).y, X @ WEIGHT + BIAS)
+
+
+def test_trust_is_needed_and_no_built_in_stands_in(hub):
+    with pytest.raises(UntrustedKernelError):
+        prepare(LINEAR, organization="acme", endpoint=hub.endpoint)
+    with pytest.raises(InputError, match=r"(?s)acme/ai\.onnx\.Erf.*acme/ai\.onnx\.Sqrt"):
+        prepare(parse_model("(float[2] x) => (y) { r = Sqrt(x) y = Erf(r) }"), **from_acme(hub))
+
+
+def test_an_int64_feed_suits_a_kernel_that_has_only_int32(hub, copy_of):
+    cast = copy_of("ai.onnx.Cast")
+    with editing(cast / "manifest.json") as manifest:
+        manifest["typeConstraints"]["T"].remove("int64")
+    hub.add_kernel("acme/ai.onnx.Cast", cast)
+    model = parse_model("(int64[n] mask) => (y) { flat = Flatten(mask) y = Cast <to = 1> (flat) }")
+    session = prepare(model, **from_acme(hub))
+    assert session.run(np.int64([1, -7])).y.tolist() == [[1], [-7]]
+    with pytest.raises(InputError, match=r"mask\[1, 0\] = 2147483648 is outside"):
+        session.run(np.int64([1, 2**31]))

@@ -1,0 +1,96 @@
+"""MatMul, Gemm and MultiHeadAttention against NumPy in float64."""
+
+import runpy
+
+import numpy as np
+import pytest
+from support.transformer import OP_IDS, assert_close, assert_same, kernel, sample
+
+from hfkernels._artifact import builtin_folder
+
+VARIANTS = pytest.mark.parametrize("variant", ["tiled", "sliced"])
+
+
+@VARIANTS
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((2, 70, 132), (132, 76)),
+        ((3, 4), (4, 8)),
+        ((5, 0), (0, 4)),
+        ((67, 35), (35, 69)),
+        ((7,), (7,)),
+        ((2, 3, 7), (7,)),
+        ((7,), (2, 7, 3)),
+        ((2, 1, 3, 2, 1, 5, 8), (4, 1, 2, 3, 8, 4)),
+    ],
+)
+def test_matmul(variant, left, right):
+    a, b = sample(*left), sample(*right, seed=1)
+    assert_close(kernel("MatMul").bind(variant=variant)(a, b), np.float64(a) @ b)
+
+
+def test_a_product_large_enough_for_the_largest_tiles():
+    a, b = sample(2100, 36), sample(36, 1028)
+    assert_close(kernel("MatMul")(a, b), np.float64(a) @ b)
+
+
+@VARIANTS
+def test_what_lies_beside_a_row_does_not_reach_its_result(variant):
+    a, b = sample(3, 5), sample(5, 3)
+    a[1], b[:, 2] = np.inf, np.nan
+    assert_close(kernel("MatMul").bind(variant=variant)(a, b)[::2, :2], np.float64(a[::2]) @ b[:, :2])
+
+
+def test_halves_are_summed_in_float32_and_integers_wrap():
+    ones = np.ones((4, 8000), np.float16)
+    assert_same(kernel("MatMul").bind(variant="tiled")(ones, ones.T), np.full((4, 4), 8000, np.float16))
+    a, b = sample(5, 9, dtype="int32"), sample(9, 3, dtype="int32")
+    assert_same(kernel("MatMul")(a, b), a @ b)
+
+
+@VARIANTS
+@pytest.mark.parametrize(
+    ("left", "bias", "transposed", "dtype"),
+    [((70, 36), (68,), 0, "float32"), ((2, 70, 36), (2, 70, 1), 1, "float32"), ((36,), (), 0, "float16")],
+)
+def test_gemm(variant, left, bias, transposed, dtype):
+    a, b, c = sample(*left, dtype=dtype), sample(36, 68, dtype=dtype), sample(*bias, dtype=dtype)
+    factors = (a.mT, b.T) if transposed else (a, b)
+    y = kernel("Gemm").bind(variant=variant)(*factors, c, alpha=0.5, beta=-2, transA=transposed, transB=transposed)
+    assert_close(y, 0.5 * np.float64(a) @ b - 2 * c, dtype)
+
+
+def test_gemm_does_not_read_a_bias_that_beta_cancels():
+    a, b = sample(2, 3), sample(3, 2)
+    assert_close(kernel("Gemm")(a, b, np.float32(np.nan), beta=0), np.float64(a) @ b)
+
+
+attention = runpy.run_path(str(builtin_folder(OP_IDS["MultiHeadAttention"]) / "reference.py"))["reference"]
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "head", "mask", "attrs", "dtype"),
+    [
+        (37, 37, 32, (2, 1, 1, 37), {}, "float32"),
+        (70, 33, 3, (1, 3, 70, 33), {"unidirectional": 1, "scale": 0.7}, "float32"),
+        (5, 9, 132, None, {"unidirectional": 1}, "float32"),
+        (1, 301, 8, None, {}, "float16"),
+    ],
+)
+def test_attention(queries, keys, head, mask, attrs, dtype):
+    shapes = {"queryT": (2, queries, 3 * head), "keyT": (2, keys, 3 * head), "valueT": (2, keys, 3 * head)}
+    shapes |= {"biasT": (9 * head,)} | ({"attentionBiasT": mask} if mask else {})
+    inputs = {name: sample(*shape, dtype=dtype, seed=seed) for seed, (name, shape) in enumerate(shapes.items())}
+    attrs = attrs | {"num_heads": 3}
+    expected = attention(inputs, attrs)["outputT"]
+    assert_close(kernel("MultiHeadAttention").run(inputs, attrs)["outputT"], expected, dtype)
+
+
+@pytest.mark.parametrize("hidden", [np.finfo(np.float32).min, -np.inf])
+def test_attention_skips_masked_keys_wherever_they_are(hidden):
+    q, k, v = (sample(1, 40, 8, seed=seed) for seed in range(3))
+    mask = np.full((1, 1, 1, 40), hidden, np.float32)
+    mask[..., 21:23] = 0
+    expected = attention({"queryT": q, "keyT": k[:, 21:23], "valueT": v[:, 21:23]}, {"num_heads": 2})["outputT"]
+    assert_close(kernel("MultiHeadAttention")(q, k, v, None, mask, num_heads=2), expected)

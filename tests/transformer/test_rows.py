@@ -1,0 +1,97 @@
+"""Softmax, LayerNormalization, ReduceMean and Transpose against NumPy in float64."""
+
+import numpy as np
+import pytest
+from support.transformer import assert_close, assert_same, kernel, sample
+
+
+def softmax(x, axis=-1):
+    with np.errstate(invalid="ignore"):
+        powers = np.exp(np.float64(x) - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "dtype"),
+    [
+        ((70, 128), -1, "float32"),
+        ((3, 5001), 1, "float32"),
+        ((3, 70, 45), -2, "float32"),
+        ((300, 1), 1, "float32"),
+        ((5, 2048), 1, "float16"),
+    ],
+)
+def test_softmax(shape, axis, dtype):
+    x = 4 * sample(*shape, dtype=dtype) - 200
+    assert_close(kernel("Softmax")(x, axis=axis), softmax(x, axis), dtype)
+
+
+def test_softmax_of_masked_and_undefined_rows():
+    lowest, inf = np.finfo(np.float32).min, np.inf
+    x = np.float32([[1, lowest, 2], [lowest] * 3, [-inf, 0, -inf], [-inf] * 3, [inf, 0, 0], [0, np.nan, 1]])
+    assert_close(kernel("Softmax")(x), softmax(x))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "scale", "bias", "dtype"),
+    [
+        ((37, 384), -1, (384,), (384,), "float32"),
+        ((3, 4, 5, 8), 2, (4, 1, 8), (3, 1, 1, 8), "float32"),
+        ((2, 3001), 1, (), (2, 1), "float32"),
+        ((9, 1024), -1, (1024,), None, "float16"),
+    ],
+)
+def test_layer_normalization(shape, axis, scale, bias, dtype):
+    inputs = {"x": sample(*shape, dtype=dtype) + 30, "scale": sample(*scale, dtype=dtype)}
+    inputs |= {} if bias is None else {"b": sample(*bias, dtype=dtype, seed=1)}
+    x, axes = np.float64(inputs["x"]), tuple(range(axis % len(shape), len(shape)))
+    mean, inverse = x.mean(axes, keepdims=True), (x.var(axes, keepdims=True) + 0.01) ** -0.5
+    wanted = {"mean": None, "invStdDev": None} if axis > 0 else {}
+    results = kernel("LayerNormalization").run(inputs, {"axis": axis, "epsilon": 0.01}, outputs=wanted)
+    assert_close(results["y"], (x - mean) * inverse * inputs["scale"] + inputs.get("b", 0), dtype)
+    for name in wanted:
+        assert_close(results[name], mean if name == "mean" else inverse)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "keepdims", "variant"),
+    [
+        ((), [], 1, "rows"),
+        ((33, 384), [-1], 1, "rows"),
+        ((5, 50, 41), [1], 0, "rows"),
+        ((2, 3, 2, 3, 1, 3, 2, 4), [-1, 0, 3, 4], 0, "rows"),
+        ((0, 3), [1], 1, "rows"),
+        ((301, 1000), [], 0, "split"),
+        ((3, 3001, 5), [0, 1], 1, "split"),
+    ],
+)
+def test_reduce_mean(shape, axes, keepdims, variant):
+    x = np.asarray(sample(*shape) + 1)
+    assert kernel("ReduceMean").explain({"x": x}, {"axes": axes}).variant == variant
+    expected = x.mean(tuple(axes) or None, np.float64, keepdims=bool(keepdims))
+    assert_close(kernel("ReduceMean")(x, axes=axes, keepdims=keepdims), expected)
+
+
+def test_reduce_mean_at_the_edges():
+    mean = kernel("ReduceMean")
+    assert_same(mean(np.int32([[-7, 0], [7, 0]]), axes=[1], keepdims=0), np.int32([-3, 3]))
+    assert_same(mean(np.full(70_000, 60_000, np.float16), keepdims=0), np.asarray(np.float16(60_000)))
+    assert_same(mean(sample(2, 3), noop_with_empty_axes=1), sample(2, 3))
+    assert_same(mean(sample(2, 0), axes=[1]), np.full((2, 1), np.nan, np.float32))
+
+
+@pytest.mark.parametrize(
+    ("shape", "perm", "dtype", "variant"),
+    [
+        ((), None, "float32", "direct"),
+        ((2, 5, 3, 8), [0, 2, 1, 3], "float16", "direct"),
+        ((2, 3, 1, 2, 3, 2, 5), [6, 0, 1, -3, 5, 2, 3], "int64", "direct"),
+        ((65, 97), None, "float64", "tiled"),
+        ((2, 40, 3, 33), [0, 2, 3, 1], "uint8", "tiled"),
+        ((9, 2, 3, 35), [3, 2, 1, 0], "float16", "tiled"),
+    ],
+)
+def test_transpose(shape, perm, dtype, variant):
+    x, attrs = sample(*shape, dtype=dtype), {"perm": perm} if perm else {}
+    assert kernel("Transpose").explain({"x": x}, attrs).variant == variant
+    assert_same(kernel("Transpose")(x, **attrs), x.transpose(perm))
