@@ -1,14 +1,15 @@
 """From a kernel's verified files to its contract."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
 from hfkernels._artifact.documents import decode_text
-from hfkernels._artifact.includes import inline_includes
+from hfkernels._artifact.includes import inline_templates
+from hfkernels._artifact.metadata import MANIFEST, SIDECAR
 from hfkernels._contract import rules
 from hfkernels._contract.documents import UPGRADE_ADVICE, convert, parse_json
 from hfkernels._contract.manifest import Manifest, Port
@@ -17,10 +18,7 @@ from hfkernels._contract.sidecar import SIDECAR_FORMAT, Sidecar
 from hfkernels._contract.upgrade import upgrade_manifest
 from hfkernels._errors import ManifestError
 
-_MANIFEST = "manifest.json"
-_SIDECAR = "hfkernels.json"
 _MAX_PROBLEMS_SHOWN = 20
-_MAX_TEMPLATE_CHARACTERS = 32 << 20
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -53,23 +51,24 @@ class Contract:
 def load_contract(files: Mapping[str, bytes], manifest_spec: str) -> Contract:
     """Parse and check the files of `build/webgpu`, given the `manifestSpec` of their `metadata.json`."""
     is_legacy = _is_legacy(manifest_spec)
-    if _MANIFEST not in files:
-        raise ManifestError(f"the kernel has no {_MANIFEST}")
-    document = parse_json(_MANIFEST, files[_MANIFEST])
+    if MANIFEST not in files:
+        raise ManifestError(f"the kernel has no {MANIFEST}")
+    document = parse_json(MANIFEST, files[MANIFEST])
     document, aliases = upgrade_manifest(document) if is_legacy else (document, {})
-    manifest = convert(_MANIFEST, document, Manifest)
+    manifest = convert(MANIFEST, document, Manifest)
     named = (replace(variant, id=variant.id or f"variant_{index}") for index, variant in enumerate(manifest.variants))
     manifest = replace(manifest, variants=tuple(named))
-    _refuse(_MANIFEST, rules.manifest_problems(manifest))
+    _refuse(MANIFEST, rules.manifest_problems(manifest))
 
     uniforms: dict[str, Uniform] = {}
     by_priority = sorted(manifest.variants, key=lambda variant: -variant.priority)
     recipes = [make_recipe(manifest, variant, uniforms) for variant in by_priority]
     if not is_legacy:
-        _refuse(_MANIFEST, rules.reserved_name_problems(manifest, recipes))
-    templates = _templates(files, (step.shader for recipe in recipes for step in recipe.steps))
+        _refuse(MANIFEST, rules.reserved_name_problems(manifest, recipes))
+    shaders = (step.shader for recipe in recipes for step in recipe.steps)
+    templates = inline_templates(shaders, lambda name: decode_text(files[name], name))
     sidecar = _sidecar(files)
-    _refuse(_SIDECAR, rules.sidecar_problems(sidecar, manifest, templates))
+    _refuse(SIDECAR, rules.sidecar_problems(sidecar, manifest, templates))
     by_id = {recipe.variant.id: recipe for recipe in recipes}
     return Contract(f"{manifest.domain}.{manifest.name}", manifest, sidecar, templates, by_id, aliases)
 
@@ -84,28 +83,13 @@ def _is_legacy(manifest_spec: str) -> bool:
     return version.major == 1
 
 
-def _templates(files: Mapping[str, bytes], shaders: Iterable[str]) -> dict[str, str]:
-    def read_text(name: str) -> str:
-        return decode_text(files[name], name)
-
-    templates, characters = {}, 0
-    for name in dict.fromkeys(shaders):
-        templates[name] = inline_includes(name, read_text)
-        characters += len(templates[name])
-        if characters > _MAX_TEMPLATE_CHARACTERS:
-            raise ManifestError(
-                f"with their includes, the templates pass the limit of {_MAX_TEMPLATE_CHARACTERS:,} characters"
-            )
-    return templates
-
-
 def _sidecar(files: Mapping[str, bytes]) -> Sidecar:
-    if _SIDECAR not in files:
+    if SIDECAR not in files:
         return Sidecar(format=1)
-    document = parse_json(_SIDECAR, files[_SIDECAR])
+    document = parse_json(SIDECAR, files[SIDECAR])
     if (found := document.get("format", SIDECAR_FORMAT)) != SIDECAR_FORMAT:
-        raise ManifestError(f"{_SIDECAR} has format {found!r}; this release reads {SIDECAR_FORMAT}. {UPGRADE_ADVICE}")
-    return convert(_SIDECAR, document, Sidecar)
+        raise ManifestError(f"{SIDECAR} has format {found!r}; this release reads {SIDECAR_FORMAT}. {UPGRADE_ADVICE}")
+    return convert(SIDECAR, document, Sidecar)
 
 
 def _refuse(name: str, problems: Iterator[str]) -> None:

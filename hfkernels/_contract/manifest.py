@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, get_args
 
-from msgspec import Meta, Struct, field
+from msgspec import UNSET, Meta, Struct, field
 
 Dtype = Literal["float32", "float16", "int32", "uint32", "int16", "int8", "uint8", "bool", "int64"]
 DTYPES: tuple[str, ...] = get_args(Dtype)
@@ -53,8 +53,17 @@ class Arg(Node, frozen=True):
 class Attribute(Node, frozen=True):
     """A setting of the op. Without a default it is absent unless the caller gives it."""
 
-    default: Any = None
+    stated_default: Any = field(default=UNSET, name="default")
     description: str = ""
+
+    @property
+    def has_default(self) -> bool:
+        """True for a default of null too, which expressions tell from an absent attribute."""
+        return self.stated_default is not UNSET
+
+    @property
+    def default(self) -> Any:
+        return self.stated_default if self.has_default else None
 
 
 class AttributeConstraint(Node, frozen=True):

@@ -3,7 +3,13 @@
 Sources come from the internet, so evaluation is closed (no Python attribute is reachable) and limited in time and size.
 """
 
-from hfkernels._dialect.errors import DialectError, DialectLimitError, TemplateRaised, UnknownNameError
+from hfkernels._dialect.errors import (
+    DialectError,
+    DialectLimitError,
+    TemplateRaised,
+    UnboundNameError,
+    UnknownNameError,
+)
 from hfkernels._dialect.functions import builtin_functions
 from hfkernels._dialect.limits import budget
 from hfkernels._dialect.programs import Expression, Template, compile_expression, compile_template
@@ -17,6 +23,7 @@ __all__ = [
     "NameSet",
     "Template",
     "TemplateRaised",
+    "UnboundNameError",
     "UnknownNameError",
     "budget",
     "builtin_functions",

@@ -39,6 +39,10 @@ class UnknownNameError(DialectError):
         )
 
 
+class UnboundNameError(UnknownNameError):
+    """A bare name that is not called is missing from the scope."""
+
+
 def shorten(text: str, length: int = 200) -> str:
     """Text from a repo, cut to fit a message."""
     return text if len(text) <= length else text[: length - 3] + "..."

@@ -25,6 +25,8 @@ class ExpressionCompiler:
         self.names: set[str] = set()
         #: Names used other than as the operand of `is defined` or `is undefined`.
         self.required: set[str] = set()
+        #: Names that are called.
+        self.called: set[str] = set()
         self.steps = 0
         self._depth = 0
 
@@ -170,6 +172,7 @@ class ExpressionCompiler:
         if not isinstance(node, nodes.Name):
             return function, f".{shorten(node.attr)}" if isinstance(node, nodes.Getattr) else "this value"
         name = node.name
+        self.called.add(name)
 
         def evaluate(scope: Scope) -> Value:
             if name not in scope:

@@ -32,12 +32,17 @@ def _log2_ceil(value: Value) -> float:
     return 0.0 if number <= 1 else _ceil(math.log2(number))
 
 
+def _signed_order(number: float) -> tuple[float, float]:
+    """Negative zero comes before zero."""
+    return number, math.copysign(1, number)
+
+
 def _extreme(choose: Callable[..., float], of_nothing: float) -> Callable[..., float]:
     def extreme(*values: Value) -> float:
         for value in values:
             if type(value) is not int:
                 numbers = [as_number(value) for value in values]
-                return math.nan if any(map(math.isnan, numbers)) else choose(numbers)
+                return math.nan if any(map(math.isnan, numbers)) else choose(numbers, key=_signed_order)
         return choose(values) if values else of_nothing
 
     return extreme

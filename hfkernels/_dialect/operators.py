@@ -152,6 +152,11 @@ def concatenate(left: Value, right: Value) -> str:
     return join((untagged(left), untagged(right)))
 
 
+def _tilde(left: Value, right: Value) -> str:
+    """Undefined is no text, as in later releases of the engine. Refusing it could only refuse a working kernel."""
+    return concatenate("" if left is UNDEFINED else left, "" if right is UNDEFINED else right)
+
+
 def _ordering(symbol: str, compare: Callable[[float, float], bool]) -> Binary:
     def ordered(left: Value, right: Value) -> bool:
         if type(left) is int and type(right) is int:
@@ -214,7 +219,7 @@ def spend_search(text: str, pattern: str) -> None:
 BINARY: dict[str, Binary] = {
     "+": add,
     "-": subtract,
-    "~": concatenate,
+    "~": _tilde,
     "*": multiply,
     "/": divide,
     "//": floor_divide,

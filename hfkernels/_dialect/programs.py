@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from jinja2 import TemplateSyntaxError, nodes
 
 from hfkernels._dialect.describe import parts, show
-from hfkernels._dialect.errors import DialectError, DialectLimitError, UnknownNameError, shorten
+from hfkernels._dialect.errors import DialectError, DialectLimitError, UnboundNameError, UnknownNameError, shorten
 from hfkernels._dialect.expressions import Evaluator, ExpressionCompiler
 from hfkernels._dialect.functions import TEMPLATE_FUNCTIONS
 from hfkernels._dialect.identity import MaybeShared, run_on_copy
@@ -55,15 +55,18 @@ class Expression(_Program):
         self.source = source
         #: The names that must be in scope: all but those that are only tested with `is defined` or `is undefined`.
         self.required_names = frozenset(compiler.required)
+        self._called = frozenset(compiler.called)
 
     def __repr__(self) -> str:
         return f"Expression({self.source!r})"
 
     def evaluate(self, scope: Scope) -> Value:
-        """The value, with whole floats as ints and sequences as lists."""
+        """The value, with whole floats but negative zero as ints, and sequences as lists."""
         if not scope.keys() >= self.required_names:
-            missing = min(name for name in self.required_names if name not in scope)
-            raise UnknownNameError.of("name or function", missing).locate(self._place)
+            missing = self.required_names - scope.keys()
+            if functions := missing & self._called:
+                raise UnknownNameError.of("function", min(functions)).locate(self._place)
+            raise UnboundNameError.of("name", min(missing)).locate(self._place)
         return self._run(scope)
 
     def describe(self, scope: Scope) -> str:

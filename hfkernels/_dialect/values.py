@@ -162,11 +162,11 @@ def argument(args: Sequence[Value], named: Scope, index: int, name: str, default
 
 
 def plain(value: Value, depth: int = 0) -> Value:
-    """A copy without tags or shared parts: whole floats become ints, and sequences lists."""
+    """A copy without tags or shared parts: whole floats but negative zero become ints, and sequences lists."""
     if isinstance(value, float):
         if abs(value) > SAFE_INTEGER:
             spend(2 * SLOW)  # As an int, it takes up to 164 bytes.
-        return int(value) if value.is_integer() else float(value)
+        return tagged(float(value), integer=True) if value.is_integer() else float(value)
     if value is None or isinstance(value, (int, str)):
         return value
     if depth > MAX_DEPTH:

@@ -62,10 +62,10 @@ def checked_attrs(manifest: Manifest, given: Mapping[str, object]) -> dict[str, 
             value = attrs[name] = _like(example, f"attribute {name!r}", given[name])
             if choices is not None and not any(_same(value, choice) for choice in choices):
                 raise InputError(f"the attribute {name!r} must be one of {list(choices)}, not {show(value)}")
-        elif attribute.default is not None:
-            attrs[name] = attribute.default
-        elif rule and rule.required:
+        elif rule and rule.required and attribute.default is None:
             raise InputError(f"the attribute {name!r} is required")
+        elif attribute.has_default:
+            attrs[name] = attribute.default
     return attrs
 
 

@@ -18,6 +18,10 @@ from hfkernels._plan.limits import byte_size, check_fits
 from hfkernels._plan.messages import clipped, show
 from hfkernels._plan.values import Binding
 
+#: A smaller tensor is padded to one element, if that is no larger than the widest vector.
+_MAX_PADDED_BYTES = 32
+_ARRAY = re.compile(r"array<(?P<item>.+),(?P<length>[1-9][0-9]*)[iu]?>")
+_MATRIX = re.compile(r"mat(?P<columns>[234])x(?P<rows>[234])(?P<scalar>[fh]|<f16>|<f32>)")
 _ELEMENT = re.compile(
     r"""(?: (?: atomic | vec(?P<lanes>[234]) ) < )?  (?P<scalar> f16 | [fiu]32 | [iu]64 )  (?P<close> > )?
         | vec (?P<short_lanes>[234]) (?P<suffix>[fhiu])""",
@@ -41,6 +45,20 @@ def bind(step: Step, call: Call, tensors: Mapping[str, Layout], scope: Scope) ->
     return tuple(bindings), "\n".join(lines)
 
 
+def rebind(
+    step: Step, earlier: tuple[Binding, ...], fields: Mapping[int, list[int]], call: Call, scope: Scope
+) -> tuple[Binding, ...]:
+    """The bindings of an earlier run of `step`, with these fields of its uniforms evaluated again."""
+    bindings = list(earlier)
+    for index, positions in fields.items():
+        entry, words = step.bindings[index], bytearray(earlier[index].uniform)
+        assert isinstance(entry, Uniform)
+        for at in positions:
+            words[4 * at : 4 * at + 4] = _uniform_word(entry.fields[at], call, scope)
+        bindings[index] = Binding("uniform", size=len(words), uniform=bytes(words))
+    return tuple(bindings)
+
+
 def _check_conflicts(step: Step) -> None:
     resources = [buffer.resource for buffer in step.buffers]
     for buffer in step.buffers:
@@ -54,10 +72,14 @@ def _bind_buffer(entry: Buffer, call: Call, tensors: Mapping[str, Layout], scope
         raise InputError(f"the variant that was chosen needs the optional tensor {entry.resource!r}")
     check_fits(entry.resource, layout, call.capabilities, "maxStorageBufferBindingSize")
     element = _looked_up(entry.element_type, scope) if entry.element_type else WGSL_ELEMENTS[layout.stored]
-    stride = _element_bytes(element) if isinstance(element, str) and len(element) <= 32 else None
+    stride = _element_bytes(element) if isinstance(element, str) and len(element) <= 64 else None
     if stride is None:
-        raise ManifestError(f"binding {entry.name!r}: {show(element)} is not a WGSL scalar, vector or atomic type")
+        raise ManifestError(
+            f"binding {entry.name!r}: {show(element)} is not a WGSL scalar, vector, matrix, atomic or sized array"
+        )
     size = max(byte_size(layout), stride, 4)
+    if stride > max(byte_size(layout), _MAX_PADDED_BYTES):
+        raise InputError(f"{entry.resource!r}, of shape {list(layout.shape)}, is too small for one {element}")
     if entry.length is not None:
         length = _looked_up(entry.length, scope)
         if type(length) is not int or length < 1:
@@ -82,7 +104,12 @@ def _looked_up(value: int | str, scope: Scope) -> object:
 @lru_cache(maxsize=128)
 def _element_bytes(element: str) -> int | None:
     """The stride of an array of `element`, or `None` if that is not a plain type."""
-    match = _ELEMENT.fullmatch(re.sub(" ?([<>]) ?", r"\1", element))
+    element = re.sub(" ?([<>,]) ?", r"\1", element)
+    if match := _ARRAY.fullmatch(element):
+        return (item := _element_bytes(match["item"])) and item * int(match["length"])
+    if match := _MATRIX.fullmatch(element):
+        return _element_bytes(f"array<vec{match['rows']}{match['scalar']},{match['columns']}>")
+    match = _ELEMENT.fullmatch(element)
     if not match or ("<" in element) != bool(match["close"]):
         return None
     lanes = int(match["lanes"] or match["short_lanes"] or 1)

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from hfkernels._contract import Contract, Port
 from hfkernels._dialect import NameSet, builtin_functions
-from hfkernels._dtypes import CARRIERS, STORED, Layout, TensorType
+from hfkernels._dtypes import CARRIERS, STORED, Layout, Shape, TensorType
 from hfkernels._errors import InputError
 from hfkernels._plan.arguments import check_names, checked_args, checked_attrs, checked_tunables
 from hfkernels._plan.formulas import Scope
@@ -61,9 +61,8 @@ class Call:
 
     def add(self, kind: str, name: str, port: Port, tensor: TensorType) -> None:
         shape = checked_shape(name, tensor.shape)
-        # Kernels read a scalar as the first element, and exporters often give it the shape [1].
-        if isinstance(port.rank, int) and len(shape) != port.rank and (port.rank, shape) != (0, (1,)):
-            raise InputError(f"the {kind} {name!r} must have rank {port.rank}, but its shape is {list(shape)}")
+        if kind == "input" and isinstance(port.rank, int) and len(_as_seen(port, shape)) != port.rank:
+            raise InputError(f"the input {name!r} must have rank {port.rank}, but its shape is {list(shape)}")
         dtype = self._logical_dtype(kind, name, port, tensor.dtype)
         if port.variable and (first := self.binders.setdefault(port.variable, name)) != name:
             bound = self.tensors[first].dtype
@@ -101,6 +100,10 @@ class Call:
     def has_float16(self) -> bool:
         return any(layout.dtype == "float16" for layout in self.tensors.values())
 
+    def shape(self, name: str) -> Shape:
+        """A tensor's shape as expressions and ONNX see it."""
+        return _as_seen(self.contract.manifest.inputs.get(name), self.tensors[name].shape)
+
     def element_types(self) -> dict[str, str]:
         """The WGSL element of each type variable in use."""
         return {variable: WGSL_ELEMENTS[self.tensors[name].stored] for variable, name in self.binders.items()}
@@ -109,7 +112,8 @@ class Call:
         """The base scope, with the tensors known so far."""
         manifest = self.contract.manifest
         shapes, ranks, tensor_dtypes = {}, {}, {}
-        for name, (shape, dtype, stored) in self.tensors.items():
+        for name, (_, dtype, stored) in self.tensors.items():
+            shape = self.shape(name)
             for key in (self.contract.port_aliases.get(name, name), name):
                 shapes[key], ranks[key] = list(shape), len(shape)
                 tensor_dtypes[key] = stored if dtype == "int64" else CARRIERS.get(dtype, dtype)
@@ -128,6 +132,11 @@ class Call:
             "repeat": {},
             "derive": {},
         }
+
+
+def _as_seen(port: Port | None, shape: Shape) -> Shape:
+    """Exporters often give a scalar input the shape [1], where guards and ONNX's rules insist on rank 0."""
+    return () if port is not None and port.rank == 0 and shape == (1,) else shape
 
 
 def wrong_dtype(kind: str, name: str, dtype: str, allowed: tuple[str, ...], condition: str = "") -> InputError:

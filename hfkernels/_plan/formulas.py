@@ -36,6 +36,16 @@ def evaluate(formula: Formula, scope: Scope) -> Any:
     return int(formula) if isinstance(formula, float) and formula and formula.is_integer() else formula
 
 
+def evaluate_counts(formula: Formula, scope: Scope) -> Any:
+    """As `evaluate`, for an integer or a list of them. Negative zero, which `ceil(-0.5)` gives, counts as 0."""
+    value = evaluate(formula, scope)
+    return [_unsigned_zero(item) for item in value] if isinstance(value, list) else _unsigned_zero(value)
+
+
+def _unsigned_zero(value: object) -> object:
+    return 0 if type(value) is float and value == 0 else value
+
+
 def leaves(formula: Formula) -> Iterator[Formula]:
     """The expressions and constants that a formula is made of. An empty list or map is a constant."""
     if formula and isinstance(formula, list | dict):

@@ -4,7 +4,7 @@ from hfkernels._contract.sidecar import IndexRule
 from hfkernels._dtypes import Shape
 from hfkernels._errors import InputError
 from hfkernels._plan.call import Call
-from hfkernels._plan.formulas import Scope, evaluate, is_missing
+from hfkernels._plan.formulas import Scope, evaluate_counts, is_missing
 from hfkernels._plan.limits import MAX_MASK_PERIOD
 from hfkernels._plan.messages import show
 from hfkernels._plan.values import IndexRange
@@ -27,7 +27,7 @@ def _range(port: str, rule: IndexRule, shape: Shape, scope: Scope) -> IndexRange
             raise InputError(f"indices.{port}.{key} has {len(items)} items, for tuples of {width}")
         return tuple(whole(key, item) for item in items)
 
-    low, high, extent, axis = (evaluate(part, scope) for part in (rule.low, rule.high, rule.extent, rule.axis))
+    low, high, extent, axis = (evaluate_counts(part, scope) for part in (rule.low, rule.high, rule.extent, rule.axis))
     width = next((len(part) for part in (low, high, extent, axis) if isinstance(part, list)), 1)
     if width != 1 and shape[-1:] != (width,):
         raise InputError(f"{port!r} has shape {list(shape)}, but its last axis must hold tuples of {width}")
@@ -37,11 +37,11 @@ def _range(port: str, rule: IndexRule, shape: Shape, scope: Scope) -> IndexRange
     if not (is_missing(axis) or isinstance(axis, list)):
         axis = [whole("axis", axis) + position for position in range(width)]
 
-    count, words, mask = evaluate(rule.count, scope), evaluate(rule.mask, scope), []
+    count, words, mask = evaluate_counts(rule.count, scope), evaluate_counts(rule.mask, scope), []
     if not is_missing(words):
         listed = words if isinstance(words, list) else [words]
         bits = [whole("mask", word, 0, 2**32 - 1) for word in listed]
-        period = evaluate(rule.mask_period, scope)
+        period = evaluate_counts(rule.mask_period, scope)
         period = whole("maskPeriod", 32 * len(bits) if is_missing(period) else period, 0, MAX_MASK_PERIOD)
         mask = [at // 32 < len(bits) and bool(bits[at // 32] >> at % 32 & 1) for at in range(period)]
     return IndexRange(
@@ -49,7 +49,7 @@ def _range(port: str, rule: IndexRule, shape: Shape, scope: Scope) -> IndexRange
         per_position("low", low),
         per_position("high", high),
         (None,) * width if is_missing(axis) else per_position("axis", axis),
-        whole("multipleOf", evaluate(rule.multiple_of, scope), 1),
+        whole("multipleOf", evaluate_counts(rule.multiple_of, scope), 1),
         None if is_missing(count) else whole("count", count, 0),
         tuple(mask),
     )

@@ -16,8 +16,9 @@ MAX_EMPTY_VOLUME = 2**53
 MAX_GRID = 65535
 MAX_REPEAT = 65535
 MAX_PASSES = 131072
-#: Bindings, uniform fields and derived values, summed over the unrolled passes.
-MAX_PASS_WORK = 2_000_000
+#: Bindings, uniform fields and derived values, summed over the unrolled passes. Those kept from an earlier round of a
+#: repeat group count for less.
+MAX_PASS_WORK = 3_000_000
 MAX_SHADERS = 1024
 MAX_WGSL_CHARACTERS = 32 << 20
 MAX_SCRATCH_BYTES = 16 << 30

@@ -33,7 +33,7 @@ def infer_with_onnx(call: Call, names: Sequence[str], values: Mapping[str, Any] 
     mapping = onnx_mapping(call.contract)
     if mapping is None:
         raise InputError(f"{unstated}, and ONNX has no rule for this op: {_what_to_pass(names)}")
-    inputs = {name: call.tensors[name].shape for name in call.request.inputs}
+    inputs = {name: call.shape(name) for name in call.request.inputs}
     small = [name for name, shape in inputs.items() if len(shape) <= 1 and math.prod(shape) <= MAX_VALUE_ELEMENTS]
     known = {name: values[name] for name in small if name in values} if values else {}
     inferred = _infer(mapping, call, known, _what_to_pass(names))
@@ -58,9 +58,16 @@ def _infer(mapping: "OnnxMapping", call: Call, values: Mapping[str, Any], advice
     try:
         node, arrays = mapping.to_node(call.request.inputs, call.args, call.attrs, call.output_names)
         # No shape depends on a dtype, so one that the schema lacks gets a stand-in.
-        given = {name: (at, call.tensors[name]) for at, name in enumerate(node.input) if name in call.request.inputs}
-        tensors = {name: (mapping.nearest_dtype(at, each.dtype), each.shape) for name, (at, each) in given.items()}
-        arrays |= {name: np.asarray(values[name], tensors[name][0]) for name in values.keys() & tensors.keys()}
+        tensors = {
+            name: (mapping.nearest_dtype(at, call.tensors[name].dtype), call.shape(name))
+            for at, name in enumerate(node.input)
+            if name in call.request.inputs
+        }
+        arrays |= {
+            name: np.asarray(values[name], dtype).reshape(shape)
+            for name, (dtype, shape) in tensors.items()
+            if name in values
+        }
         tensors |= {name: (array.dtype.name, array.shape) for name, array in arrays.items()}
         types = {
             name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)

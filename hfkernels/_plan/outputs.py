@@ -32,9 +32,7 @@ def infer_outputs(call: Call, preview: Preview, values: Mapping[str, Any] | None
     manifest = call.contract.manifest
     ports = {name: manifest.outputs[name] for name in call.output_names if name not in manifest.inputs}
     shapes = {
-        name: checked_shape(name, preview.evaluate(port.shape))
-        for name, port in ports.items()
-        if port.shape is not None
+        name: checked_shape(name, preview.shape(port.shape)) for name, port in ports.items() if port.shape is not None
     }
     unknown = [name for name in ports if name not in shapes and name not in call.tensors]
     from_onnx = infer_with_onnx(call, unknown, values) if unknown else {}

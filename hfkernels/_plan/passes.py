@@ -4,18 +4,22 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from hfkernels._contract.recipes import Group, Recipe, Step, Uniform
+from hfkernels._dialect import compile_template
 from hfkernels._dtypes import STORED, Layout
 from hfkernels._errors import DeviceError, InputError, KernelError, ManifestError
 from hfkernels._plan import limits
-from hfkernels._plan.bindings import bind
+from hfkernels._plan.bindings import bind, rebind
 from hfkernels._plan.call import Call
-from hfkernels._plan.formulas import ExpressionFailed, Scope, derive, evaluate, leaves
+from hfkernels._plan.formulas import ExpressionFailed, Scope, derive, evaluate_counts, leaves
 from hfkernels._plan.messages import in_context, show
+from hfkernels._plan.rounds import Changes, changes_of
 from hfkernels._plan.shaders import render
-from hfkernels._plan.values import Dispatch
+from hfkernels._plan.values import Binding, Dispatch
 
-#: Copying this many scope entries, or looking a shader up by this many bytes, is one unit of pass work.
+#: One unit of pass work: copying this many scope entries, keeping this many bindings and uniform fields from an
+#: earlier round, or looking a shader up by this many bytes.
 _ITEMS_PER_UNIT = 32
+_KEPT_PER_UNIT = 4
 _BYTES_PER_UNIT = 256
 
 
@@ -28,6 +32,8 @@ class Schedule:
         self._work = 0
         self._shaders: set[str] = set()
         self._wgsl_characters = 0
+        self._earlier: dict[Step, Dispatch] = {}
+        self._changes: dict[Step, Changes] = {}
         self.dispatches: list[Dispatch] = []
         self.bound: set[str] = set()
         self.written: set[str] = set()
@@ -37,7 +43,7 @@ class Schedule:
         }
         scope = derive(variant.derive, scope | {"tunables": tunables | call.tunables})
         scratch = {
-            item.id: _scratch(item.id, evaluate(item.shape, scope), item.dtype) for item in variant.intermediates
+            item.id: _scratch(item.id, evaluate_counts(item.shape, scope), item.dtype) for item in variant.intermediates
         }
         self._tensors = call.tensors | scratch
         # Unrolling comes first, so that a variant of too many passes is refused before any is rendered.
@@ -65,7 +71,7 @@ class Schedule:
                 yield item, counters
                 continue
             scope["repeat"] = counters
-            count, index = evaluate(item.repeat.count, scope), item.repeat.index
+            count, index = evaluate_counts(item.repeat.count, scope), item.repeat.index
             if type(count) is not int or not 0 <= count <= limits.MAX_REPEAT:
                 raise InputError(
                     f"{item.id} would repeat {show(count)} times; the limits are 0 and {limits.MAX_REPEAT:,}"
@@ -88,8 +94,30 @@ class Schedule:
             and call.tensors[source].stored == call.tensors[target].stored
             for source, target in step.copies
         )
-        if is_needless_copy or 0 in (grid := self._grid(step, scope)):
+        if is_needless_copy:
             return
+        earlier = self._earlier.get(step)
+        grid = earlier.grid if earlier and not self._changes_of(step).grid else self._grid(step, scope)
+        if 0 in grid:
+            return
+        if earlier and not (changes := self._changes_of(step)).shader:
+            self._charge(sum(map(len, changes.fields.values())))
+            bindings, wgsl = rebind(step, earlier.bindings, changes.fields, call, scope), earlier.wgsl
+        else:
+            bindings, wgsl = self._bind_and_render(step, scope)
+        needs_zeroing = step.shader not in call.contract.sidecar.own_workgroup_memory
+        self._earlier[step] = Dispatch(step.id, step.shader, wgsl, bindings, grid, needs_zeroing)
+        self.dispatches.append(self._earlier[step])
+
+    def _changes_of(self, step: Step) -> Changes:
+        if step not in self._changes:
+            template = compile_template(self._call.contract.templates[step.shader], step.shader)
+            self._changes[step] = changes_of(step, template.names)
+        return self._changes[step]
+
+    def _bind_and_render(self, step: Step, scope: Scope) -> tuple[tuple[Binding, ...], str]:
+        call = self._call
+        self._charge(_entries(step))
         bindings, declarations = bind(step, call, self._tensors, scope)
         wgsl = render(step.shader, declarations, call, scope, lambda size: self._charge(size // _BYTES_PER_UNIT))
         self._count_shader(wgsl)
@@ -97,17 +125,16 @@ class Schedule:
             self.bound.add(buffer.resource)
             if buffer.access == "storage":
                 self.written.add(buffer.resource)
-        needs_zeroing = step.shader not in call.contract.sidecar.own_workgroup_memory
-        self.dispatches.append(Dispatch(step.id, step.shader, wgsl, bindings, grid, needs_zeroing))
+        return bindings, wgsl
 
     def _grid(self, step: Step, scope: Scope) -> tuple[int, int, int]:
-        x, y, z = counts = [evaluate(count, scope) for count in step.grid]
-        if not all(type(count) in (int, float) and count >= 0 and count % 1 == 0 for count in counts):
+        x, y, z = counts = evaluate_counts(list(step.grid), scope)
+        if not all(type(count) is int and count >= 0 for count in counts):
             raise InputError(f"the grid comes to {show(counts)}; workgroup counts must be whole and not negative")
         limit = limits.device_limit(self._call.capabilities, "maxComputeWorkgroupsPerDimension")
         if max(counts) > limit:
             raise DeviceError(f"the grid comes to {counts}, and maxComputeWorkgroupsPerDimension is {limit:,}")
-        return int(x), int(y), int(z)
+        return x, y, z
 
     def _count_shader(self, wgsl: str) -> None:
         if wgsl not in self._shaders:
@@ -124,7 +151,11 @@ def _scratch(name: str, shape: object, dtype: str) -> Layout:
     return Layout(limits.checked_shape(name, shape if isinstance(shape, list) else [shape]), dtype, STORED[dtype])
 
 
+def _entries(step: Step) -> int:
+    return len(step.bindings) + sum(len(binding.fields) for binding in step.bindings if isinstance(binding, Uniform))
+
+
 @lru_cache(maxsize=1024)
 def _weight(step: Step) -> int:
-    fields = sum(len(binding.fields) for binding in step.bindings if isinstance(binding, Uniform))
-    return len(step.bindings) + fields + sum(1 for _ in leaves(step.derive))
+    """The work of a round that can keep the bindings and the shader of an earlier one."""
+    return _entries(step) // _KEPT_PER_UNIT + sum(1 for _ in leaves(step.derive))

@@ -1,5 +1,6 @@
 """Expressions that must be evaluated before the outputs are known: a sidecar's checks, and output shapes."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -9,7 +10,7 @@ from hfkernels._dialect import UnknownNameError, is_truthy
 from hfkernels._dtypes import CARRIERS
 from hfkernels._errors import InputError
 from hfkernels._plan.call import Call, wrong_dtype
-from hfkernels._plan.formulas import ExpressionFailed, evaluate, names_in
+from hfkernels._plan.formulas import ExpressionFailed, Scope, evaluate, evaluate_counts, names_in
 from hfkernels._plan.messages import clipped, show
 
 
@@ -27,10 +28,13 @@ class Preview:
             except ExpressionFailed as failure:
                 self._failures[name] = failure
 
-    def evaluate(self, formula: Formula) -> Any:
+    def shape(self, formula: Formula) -> Any:
+        return self.evaluate(formula, evaluate_counts)
+
+    def evaluate(self, formula: Formula, by: Callable[[Formula, Scope], Any] = evaluate) -> Any:
         """An expression that reads a failed derive fails as that derive did."""
         try:
-            return evaluate(formula, self._scope)
+            return by(formula, self._scope)
         except UnknownNameError:
             names = names_in(formula)
             for name, failure in self._failures.items():

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from hfkernels._contract.manifest import Requirements
 from hfkernels._contract.recipes import Recipe
-from hfkernels._dialect import compile_expression
+from hfkernels._dialect import UnboundNameError, compile_expression
 from hfkernels._plan.arguments import check_names
 from hfkernels._plan.call import Call
 from hfkernels._plan.formulas import ExpressionFailed, Scope, evaluate
@@ -102,7 +102,7 @@ class Selection:
             return failed
         try:
             holding = [guard for guard in variant.demote_when if evaluate(guard, self._scope) is True]
-        except ExpressionFailed as failure:
+        except (ExpressionFailed, UnboundNameError) as failure:
             return _raised(failure)
         return _Verdict(True, True, lambda: self._describe(holding[0], True)) if holding else _ELIGIBLE
 
@@ -110,7 +110,7 @@ class Selection:
         for guard in guards:
             try:
                 value = evaluate(guard, self._scope)
-            except ExpressionFailed as failure:
+            except (ExpressionFailed, UnboundNameError) as failure:
                 return _raised(failure)
             if value is not True:
                 break
@@ -137,7 +137,7 @@ class Selection:
         return self._descriptions[source]
 
 
-def _raised(failure: ExpressionFailed) -> _Verdict:
+def _raised(failure: ExpressionFailed | UnboundNameError) -> _Verdict:
     return _Verdict(False, reason=cache(lambda: clipped(str(failure))))
 
 

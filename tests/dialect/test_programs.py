@@ -173,3 +173,10 @@ def test_the_examples_in_the_manual_print_what_it_says():
 def test_a_set_of_names_is_not_taken_for_a_map(use):
     with pytest.raises(DialectError, match="not a set of names"):
         compile_template(f"{{{{ {use} }}}}", "t").render({**CALL, **DEVICE})
+
+
+def test_undefined_joins_as_no_text():
+    assert compile_template("{{ 'a' ~ missing }}|{{ missing ~ 1 }}", "t").render({}) == "a|1"
+    for source in ("{{ 'a' ~ none }}", "{{ 'a' + missing }}"):
+        with pytest.raises(DialectError, match="cannot join"):
+            compile_template(source, "t").render({})

@@ -254,3 +254,13 @@ def test_packed_bytes_from_the_host_and_from_another_kernel(make):
     x = np.uint8([1, 2, 3, 254, 255, 6, 7])
     same(unpack(x), x.astype(np.uint32))
     same(unpack(make("y[i] = 255u - x[i];")(hfkernels.tensor(x))), (255 - x).astype(np.uint32))
+
+
+def test_a_recurrence_of_thousands_of_passes(make):
+    steps = {"repeat": {"count": 3000, "index": "t"}}
+    steps["passes"] = [step("x", "y", params({"name": "t", "type": "u32", "value": "repeat.t"}))]
+    x = np.arange(5, dtype=np.uint32)
+    state = np.zeros_like(x)
+    for t in range(3000):
+        state = state * 3 + x + t
+    same(make("y[i] = y[i] * 3u + x[i] + params.t;", variants=[{"passes": [steps]}])(x), state)

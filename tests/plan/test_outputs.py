@@ -125,6 +125,29 @@ def test_a_kernel_may_take_dtypes_that_the_schema_lacks():
     assert types(plan(expand, inputs, values={"shape": np.int32([3, 1])})) == {"y": ((3, 2), "float32")}
 
 
+def test_onnx_sees_a_list_of_one_on_a_scalar_port_as_a_scalar():
+    values = {"start": np.float32([1]), "limit": np.float32([8]), "delta": np.float32([2])}
+    kernel = onnx_op("Range", 11, dict.fromkeys(values, T | {"rank": 0}))
+    assert plan(kernel, dict.fromkeys(values, of(1)), values=values).outputs["y"].shape == np.arange(1, 8, 2).shape
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [("Ab, bc -> cA", [(2, 3), (3, 4)]), ("...ba", [(2, 3, 4)]), (",a...", [(), (2, 3)]), ("a,a", [(3,), (3,)])],
+)
+def test_onnx_reads_equations_as_numpy_does(equation, shapes):
+    result = plan(EINSUM, dict(zip("xb", (of(*shape) for shape in shapes), strict=False)), attrs={"equation": equation})
+    assert result.outputs["y"].shape == np.einsum(equation, *map(np.zeros, shapes)).shape
+
+
+def test_an_optional_output_is_inferred_when_the_one_before_it_is_left_out():
+    statistic = {"dtype": "float32", "optional": True}
+    outputs = {"y": T | {"shape": "shapes.x"}, "mean": statistic, "invStdDev": statistic}
+    kernel = onnx_op("LayerNormalization", 17, {"x": T, "scale": T}, outputs, attributes=["axis"])
+    result = plan(kernel, {"x": of(*X.shape), "scale": of(4)}, attrs={"axis": -2}, outputs={"invStdDev": None})
+    assert result.outputs["invStdDev"].shape == X.std((1, 2), keepdims=True).shape
+
+
 def test_an_integer_arg_stays_an_integer_input():
     mapping = onnx_mapping(onnx_op("CumSum", 14, args={"axis": {"kind": "i32"}}))
     _, constants = mapping.to_node(["x"], {"axis": -1}, {}, ["y"])

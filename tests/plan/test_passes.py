@@ -74,7 +74,7 @@ def test_a_binding_covers_its_tensor_and_at_least_one_element(tensor, element, s
         ([{"arg": "x", "length": 5}], InputError, "too small for 5 x f32"),
         ([{"arg": "x", "length": 2, "elementType": "vec4<f32>"}], InputError, "too small"),
         ([{"arg": "x", "length": "$T"}], ManifestError, "not a positive integer"),
-        ([{"arg": "x", "elementType": "f32>; fn f() {} //"}], ManifestError, "not a WGSL scalar, vector or atomic"),
+        ([{"arg": "x", "elementType": "f32>; fn f() {} //"}], ManifestError, "not a WGSL scalar, vector, matrix"),
         ([{"arg": "x", "elementType": "vec4<f32"}], ManifestError, "not a WGSL scalar"),
         ([{"arg": "x", "elementType": "$missing"}], ManifestError, r"\$missing"),
     ],
@@ -236,3 +236,20 @@ def test_the_shader_cache_is_bounded(monkeypatch):
     kernel = contract(template="// {{ shapes.x }}")
     assert [plan(kernel, {"x": of(n)}).dispatches[0].wgsl for n in range(1, 99)] == [f"// [{n}]" for n in range(1, 99)]
     assert len(shaders._cache._entries) < 20
+
+
+@pytest.mark.parametrize(
+    ("element", "size"), [("mat2x3<f32>", 32), ("mat2x2h", 8), ("array<u32, 3>", 12), ("array<vec3<f16>, 2u>", 16)]
+)
+def test_matrices_and_sized_arrays_are_elements_too(element, size):
+    kernel = contract(variant("v", step(bindings=[{"arg": "x", "elementType": element}, "y"])))
+    (dispatch,) = plan(kernel, {"x": of(1)}).dispatches
+    assert dispatch.bindings[0].size == size
+    assert f"x: array<{element}>;" in dispatch.wgsl
+
+
+def test_a_tensor_is_not_padded_to_a_large_element():
+    kernel = contract(variant("v", step(bindings=[{"arg": "x", "elementType": "array<f32, 100>"}, "y"])))
+    assert plan(kernel, {"x": of(200)}).dispatches[0].bindings[0].size == 800
+    with pytest.raises(InputError, match="too small for one array"):
+        plan(kernel, {"x": of(99)})

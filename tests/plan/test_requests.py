@@ -103,10 +103,21 @@ def test_how_each_dtype_is_stored_and_seen(port, dtype, stored, seen):
 
 
 def test_a_scalar_port_takes_a_list_of_one():
-    kernel = contract(inputs={"x": {"dtype": "T", "rank": 0}})
+    kernel = contract(inputs={"x": {"dtype": "T", "rank": 0}}, when=["ranks.x == 0", "shapes.x.length == 0"])
     assert plan(kernel, {"x": of(1)}).inputs["x"].shape == (1,)
     with pytest.raises(InputError, match="must have rank 0"):
         plan(kernel, {"x": of(2)})
+
+
+def test_the_rank_of_an_output_is_informative():
+    kernel = contract(outputs={"y": {"dtype": "T", "rank": 3, "shape": "shapes.x"}})
+    assert plan(kernel).outputs["y"].shape == (4,)
+
+
+def test_a_default_of_null_is_not_an_absent_attribute():
+    template = "{% for name in ['a', 'b'] %}{{ has(attrs, name) }} {{ attrs[name] is none }}; {% endfor %}"
+    kernel = contract(attributes={"a": {"default": None}, "b": {}}, template=template)
+    assert plan(kernel).dispatches[0].wgsl == "true true; false false; "
 
 
 @pytest.mark.parametrize("when", [["f16Ok(dtypes.T)"], []])

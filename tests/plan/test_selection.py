@@ -1,7 +1,7 @@
 import pytest
 from support.contracts import BARE, FULL, contract, device, of, plan, step, variant
 
-from hfkernels import InputError
+from hfkernels import InputError, ManifestError
 from hfkernels._plan import Request, explain_call
 
 
@@ -136,3 +136,16 @@ def test_an_alias_must_suit_both_ports():
         plan(contract(outputs={"y": same, "z": same}), aliases=IN_PLACE | {("x", "z")})
     with pytest.raises(InputError, match=r"'x' cannot also be the output 'y', float32 \[8\]"):
         plan(contract(outputs={"y": {"dtype": "T", "shape": [8]}}), aliases=IN_PLACE)
+
+
+@pytest.mark.parametrize("key", ["when", "demoteWhen"])
+def test_a_guard_with_a_name_out_of_scope_rules_out_only_its_variant(key):
+    early = variant("early", derive={"own": True}, **{key: ["own"]})
+    assert plan(contract(early, variant("late"))).variant == "late"
+    with pytest.raises(InputError, match="early: in `own`: unknown name 'own'"):
+        plan(contract(early))
+
+
+def test_an_unknown_function_in_a_guard_is_an_error_even_beside_an_unknown_name():
+    with pytest.raises(ManifestError, match=r"unknown function 'newer'.*upgrade hfkernels"):
+        plan(contract(variant("early", when=["absent or newer(1)"]), variant("late")))

@@ -23,6 +23,8 @@ const outcomes = sources.map((source) => {
     outcome = { text: new Template(source).render(scope) };
   } catch (error) {
     outcome = { error: error.message };
+    // Later releases of the engine join an undefined value as no text, and so does hfkernels.
+    if (error.message === "Cannot perform operation ~ on undefined values") glitch = true;
   }
   return { ...outcome, glitch };
 });
