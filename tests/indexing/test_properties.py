@@ -44,7 +44,7 @@ def test_scatter(dtype, index_dtype, tunables):
     assert ran == {"tile", "columns", "direct", "elect"}
 
 
-@pytest.mark.parametrize(("rank", "reduction"), [(2, "none"), (3, "mean"), (8, "none")])
+@pytest.mark.parametrize(("rank", "reduction"), [(2, "none"), (2, "add"), (3, "mean"), (8, "none")])
 def test_indices_smaller_than_data(rank, reduction):
     rng = seeded(rank)
     for _ in range(12):
@@ -78,7 +78,13 @@ def test_float16_sums_in_large_tiles():
 @pytest.mark.parametrize("tunables", [None, AS_LARGE], ids=["small", "large"])
 @pytest.mark.parametrize(
     ("shape", "picks", "axis"),
-    [((4, 4097), (4, 1500), 1), ((9, 1022), (7, 90), 1), ((2, 3300, 12), (2, 150, 12), 1), ((1700, 11), (90, 11), 0)],
+    [
+        ((4, 4097), (4, 1500), 1),
+        ((9, 1022), (7, 90), 1),
+        ((2, 3300, 12), (2, 150, 12), 1),
+        ((1700, 11), (90, 11), 0),
+        ((3, 700, 40), (2, 50, 13), 1),
+    ],
 )
 def test_rows_and_columns_that_span_tiles(shape, picks, axis, tunables):
     rng = seeded(shape)
@@ -86,6 +92,13 @@ def test_rows_and_columns_that_span_tiles(shape, picks, axis, tunables):
         data, updates = (order_free(rng, size, "float32", reduction) for size in (shape, picks))
         inputs = [data, some_indices(rng, picks, shape[axis], "int32"), updates]
         check_variants("ai.onnx.ScatterElements", inputs, {"axis": axis, "reduction": reduction}, tunables=tunables)
+
+
+def test_long_rows_in_the_largest_tiles():
+    rng = seeded("long rows")
+    data, updates = (any_bits(rng, size, "float32") for size in ((100, 33001), (100, 60)))
+    inputs = [data, some_indices(rng, updates.shape, 33001, "int32"), updates]
+    assert "tile" in check_variants("ai.onnx.Scatter", inputs, {"axis": 1})
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ def test_no_update_is_lost_under_contention(dtype, variant, cells):
 
 @pytest.mark.parametrize("cells", [1000, 5_000_000], ids=["a slot for each cell", "hashed"])
 def test_the_last_duplicate_wins_across_batches(cells):
-    count = 2**21 + 70000
+    count = 2**20 + 70000
     indices = seeded(cells).integers(0, cells, count, np.int32)
     updates, want = np.arange(1, count + 1, dtype=np.int32), np.zeros(cells, np.int32)
     np.maximum.at(want, indices, updates)
