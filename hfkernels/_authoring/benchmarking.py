@@ -33,6 +33,7 @@ MOST_SETTINGS = 256
 # A sample is a batch of calls that lasts about this long, so that the clock's resolution does not matter.
 _SAMPLE_SECONDS = 0.01
 _MOST_CALLS_PER_SAMPLE = 100
+_SECONDS_TIMED_ONCE = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +118,7 @@ class _Timer:
 
     def measure(self, case: Case, choice: Choice, settings: Sequence[dict[str, Any]]) -> Iterator[Measurement]:
         if unknown := case.unknown_generator:
-            yield Measurement(case.name, None, problem=f"the generator {unknown!r} is unknown", skipped=True)
+            yield Measurement(case.name, None, problem=unknown, skipped=True)
             return
         tensors: dict[str, Tensor] | None = None
         timed = set()
@@ -166,7 +167,10 @@ class _Timer:
             return (gpu_seconds(self._device, work) if self.has_timestamps else self._host_seconds(work)) / calls
 
         kernel.run(inputs, case.attrs, outputs=outputs)
-        batch = math.ceil(_SAMPLE_SECONDS / max(seconds_per_call(1), _SAMPLE_SECONDS / _MOST_CALLS_PER_SAMPLE))
+        first = seconds_per_call(1)
+        if first > _SECONDS_TIMED_ONCE:
+            return first
+        batch = math.ceil(_SAMPLE_SECONDS / max(first, _SAMPLE_SECONDS / _MOST_CALLS_PER_SAMPLE))
         return statistics.median(seconds_per_call(batch) for _ in range(self._samples))
 
     def _host_seconds(self, work: Callable[[], None]) -> float:

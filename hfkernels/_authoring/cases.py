@@ -66,9 +66,13 @@ class Case(Node, frozen=True):
 
     @property
     def unknown_generator(self) -> str | None:
-        return next(
-            (spec.generator for spec in (*self.inputs.values(), *self.outputs.values()) if not spec.is_known), None
-        )
+        """Says which of its generators this release lacks, if one: a mistake, or else a newer format."""
+        for name, spec in (*self.inputs.items(), *self.outputs.items()):
+            if not spec.is_known:
+                return (
+                    f"{name} has the unknown generator {spec.generator!r} (known: {', '.join(spec.known_generators)})"
+                )
+        return None
 
     def request(self, variant: str | None = None, tunables: Mapping[str, object] | None = None) -> Request:
         """The call as the planner takes it, which needs no arrays."""
@@ -93,13 +97,18 @@ class CaseFile(NamedTuple):
 
 def parse_cases(data: bytes, file: str) -> CaseFile:
     """Reads each case by itself, so that one fault does not hide the next."""
-    document = convert(file, parse_json(file, data), _Document)
+    try:
+        document = convert(file, parse_json(file, data), _Document)
+    except ManifestError as error:
+        if "is not a JSON number" in str(error):
+            raise ManifestError(f'{error}; write it in quotes, as in "NaN"') from None
+        raise
     result = CaseFile([], document.tunable_space, [])
     for position, entry in enumerate(document.cases):
         try:
             result.cases.append(_read_case(entry, document.fixture_arrays))
         except (InputError, msgspec.ValidationError) as error:
-            result.faults.append((str(entry.get("name", f"#{position + 1}")), str(error)))
+            result.faults.append((str(entry.get("name") or f"#{position + 1}"), str(error)))
     return result
 
 

@@ -33,6 +33,10 @@ class Draft:
     #: Where templates that are not in `files` yet are looked up.
     search_path: list[Path] = field(default_factory=list)
 
+    @property
+    def is_source(self) -> bool:
+        return bool(self.search_path)
+
     def template(self, name: str) -> str:
         """Raises `KeyError` if there is none, as `inline_includes` expects."""
         if name not in self.files:

@@ -114,7 +114,8 @@ def formula_problems(file: str, place: str, formula: Any, names: set[str] | None
             yield Problem(file, place, str(error))
             return
         for name in sorted(unknown):
-            yield Problem(file, place, f"{name!r} is not defined here (a string constant needs quotes of its own)")
+            hint = "a derive sees only earlier ones, and a string needs quotes of its own"
+            yield Problem(file, place, f"{name!r} is not defined here ({hint})")
 
 
 def _derives(place: str, entries: Mapping[str, Any], names: set[str]) -> Iterator[Problem]:

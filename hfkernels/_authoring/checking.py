@@ -15,7 +15,7 @@ from hfkernels._authoring.check_templates import compile_problems, refused_by_br
 from hfkernels._authoring.locating import Located
 from hfkernels._authoring.problems import Problem, Severity, problems_in
 from hfkernels._authoring.progress import Progress, silent, tracked
-from hfkernels._authoring.reach import EVERY_VARIANT, GENEROUS_DEVICE, Refusal
+from hfkernels._authoring.reach import GENEROUS_DEVICE, Choice, Refusal
 from hfkernels._contract import Contract, load_contract
 from hfkernels._contract.documents import parse_json
 from hfkernels._errors import DeviceError, KernelError, ManifestError
@@ -100,7 +100,7 @@ def _read_cases(draft: Draft, file: str, report: Report) -> list[Case]:
         if names[case.name] > 1:
             report.problems.append(Problem(file, place, "several cases have this name", "warning"))
         if unknown := case.unknown_generator:
-            report.problems.append(Problem(file, place, f"{unknown!r} is no known generator: skipped", "warning"))
+            report.problems.append(Problem(file, place, unknown, "error" if draft.is_source else "warning"))
         values = [metric.value for metric in case.bench.metrics]
         report.problems += check_manifest.formula_problems(file, f"{place}, metrics", values)
     return parsed.cases
@@ -160,7 +160,7 @@ class _Calls:
 
     def _check_case(self, file: str, case: Case, capabilities: Capabilities) -> set[str]:
         """The variants that the case reaches."""
-        reach = EVERY_VARIANT.reach(self._contract, case, capabilities)
+        reach = Choice(with_slow=True).reach(self._contract, case, capabilities)
         self._reasons = {name: f"case {case.name!r}, {why}" for name, why in reach.reasons.items()} | self._reasons
         for variant, plan in reach.plans.items():
             if isinstance(plan, Refusal):

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
 import numpy as np
@@ -77,8 +77,12 @@ class TensorSpec(Node, frozen=True):
         return "empty" if _is_whole(self.dtype) else "normal"
 
     @property
+    def known_generators(self) -> Collection[str]:
+        return DATA_KINDS if self.data else _DISTRIBUTIONS
+
+    @property
     def is_known(self) -> bool:
-        return self.generator in (DATA_KINDS if self.data else _DISTRIBUTIONS)
+        return self.generator in self.known_generators
 
     @property
     def is_stand_in(self) -> bool:

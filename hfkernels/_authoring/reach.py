@@ -24,6 +24,8 @@ GENEROUS_DEVICE = Capabilities(
     adapter_info={},
 )
 
+_LARGE_CASE = 1 << 16
+
 Tunables = Mapping[str, object]
 
 
@@ -49,16 +51,21 @@ class Choice(NamedTuple):
 
     variants: tuple[str, ...] = ()
     only_chosen: bool = False
+    #: A variant that `demoteWhen` makes a last resort may take hours on a large case, so it runs there only if named.
+    with_slow: bool = False
 
     def reach(
         self, contract: Contract, case: Case, capabilities: Capabilities, tunables: Tunables | None = None
     ) -> Reach:
         check_names("variant", self.variants, contract.recipes)
         try:
-            first = plan_call(contract, case.request(None, tunables), capabilities)
+            explained = explain_call(contract, case.request(None, tunables), capabilities)
+            first = explained.plan or plan_call(contract, case.request(None, tunables), capabilities)
         except KernelError as error:
             return Reach(None, {None: _refusal(contract, case.request(None, tunables), error)}, {})
-        wanted = self.variants or contract.recipes
+        is_large = any(spec.size > _LARGE_CASE for spec in (*case.inputs.values(), *case.outputs.values()))
+        slow = [name for name, why in explained.reasons.items() if is_large and why.startswith("a last resort")]
+        wanted = self.variants or [name for name in contract.recipes if self.with_slow or name not in slow]
         result = Reach(first.variant, {first.variant: first} if first.variant in wanted else {}, {})
         for variant in () if self.only_chosen else (each for each in wanted if each != first.variant):
             request = case.request(variant, tunables)

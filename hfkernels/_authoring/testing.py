@@ -54,7 +54,9 @@ def run_tests(
     oracles = Oracles(located.contract, located.source_folder)
     outcomes: list[Outcome] = []
     for case in tracked("testing", cases, progress):
-        if reason := _reason_to_skip(case):
+        if unknown := case.unknown_generator:
+            outcomes.append(Outcome(case.name, None, "failed" if located.source_folder else "skipped", unknown))
+        elif reason := _reason_to_skip(case):
             outcomes.append(Outcome(case.name, None, "skipped", reason))
         else:
             plans = choice.reach(located.contract, case, capabilities, tunables).plans
@@ -65,8 +67,6 @@ def run_tests(
 def _reason_to_skip(case: Case) -> str | None:
     if case.skip_gpu:
         return f"skipGpu: {case.skip_gpu.reason or case.skip_gpu.category}"
-    if case.unknown_generator:
-        return f"the generator {case.unknown_generator!r} is unknown to this release"
     stand_ins = [spec.generator for spec in case.inputs.values() if spec.is_stand_in]
     if stand_ins and any(spec.data and spec.size for spec in case.outputs.values()):
         return f"it states results for {stand_ins[0]} inputs, whose exact values the format does not define"

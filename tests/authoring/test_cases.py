@@ -92,6 +92,11 @@ def test_a_faulty_case_is_named_with_its_cause(keys, cause):
     assert cause in str(raised.value)
 
 
+def test_nan_as_python_writes_it_is_refused_with_the_fix():
+    with pytest.raises(ManifestError, match="in quotes"):
+        array("float32", [], data={"kind": "constant", "value": math.nan})
+
+
 def test_published_case_files(shared):
     paths = [*shared.glob("upstream/*/build/webgpu/test.json"), *shared.glob("upstream/*/build/webgpu/bench.json")]
     assert len(paths) >= 4

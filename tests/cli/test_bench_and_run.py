@@ -30,6 +30,14 @@ def test_each_variant_gets_a_time_and_rates(small):
     assert "GFLOP/s" in cli("bench", small, "--samples", 1).stdout
 
 
+def test_a_last_resort_runs_on_a_large_case_only_if_named(small):
+    add_variant(small, "slow", "0.0", demoteWhen=["true"])
+    assert [row["variant"] for row in bench(small)] == ["general", "slow"]
+    replace(small / "bench.json", "[64, 100]", "[64, 2000]")
+    assert [row["variant"] for row in bench(small)] == ["general"]
+    assert [row["variant"] for row in bench(small, "--variant", "slow")] == ["slow"]
+
+
 def test_tuning_leaves_out_settings_that_change_nothing_and_survives_those_that_cannot_run(small):
     with editing(small / "bench.json") as document:
         document["tunableSpace"] = {"WORKGROUP_SIZE": [64, 256, 100000], "UNUSED": [1, 2]}

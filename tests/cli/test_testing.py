@@ -86,7 +86,10 @@ def test_skipped_cases(starter):
         stated["inputs"]["x"]["data"] = {"kind": "fillFloat32", "sinStep": 1, "cosStep": 2}
         several["inputs"]["x"]["data"] = {"kind": "spiral", "turns": 2}
         half["skipGpu"] = {"category": "permanent", "reason": "subnormals"}
-    rows = results(starter, status=1)
+    # In the author's own folder, an unknown generator is a slip of the pen.
+    assert column(results(starter, status=1), "status") == ["skipped", "failed", "skipped"]
+    assert "spiral" in cli("check", starter, status=1).stdout
+    rows = results(hfkernels.build(starter), status=1)
     assert column(rows, "status") == ["skipped"] * 3
     assert all(word in row["detail"] for word, row in zip(("fillFloat32", "spiral", "subnormals"), rows, strict=True))
 
