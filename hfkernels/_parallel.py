@@ -1,9 +1,14 @@
-"""Large NumPy loops, spread over threads. One core moves a fraction of what memory and the bus can."""
+"""Large NumPy loops, spread over threads. One core moves a fraction of what memory and the bus can.
+
+Only `SimpleQueue` joins the threads. A Ctrl-C inside `concurrent.futures` can leave one of its locks held for good.
+"""
 
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
+from queue import SimpleQueue
 from typing import TypeVar
 
 Result = TypeVar("Result")
@@ -12,20 +17,47 @@ THREADS = min(8, os.cpu_count() or 1)
 _LEAST_BYTES_PER_THREAD = 1 << 20
 
 
-@cache
-def _executor(pid: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(THREADS, "hfkernels")
-
-
 def map_slices(work: Callable[[slice], Result], count: int, item_bytes: int) -> list[Result]:
-    """Call `work` on slices that cover `range(count)`. None is still running when this returns or raises."""
+    """Call `work` on slices that cover `range(count)`, and return its results in any order.
+
+    After an exception other slices may still be running, so `work` must keep alive the memory that it touches.
+    """
     parts = min(THREADS, count * item_bytes // _LEAST_BYTES_PER_THREAD)
     if parts <= 1:
         return [work(slice(0, count))]
     step = -(-count // parts)
-    first, *rest = (slice(start, min(start + step, count)) for start in range(0, count, step))
-    futures = [_executor(os.getpid()).submit(work, part) for part in rest]
-    try:
-        return [work(first), *(future.result() for future in futures)]
-    finally:
-        wait(futures)
+    slices = [slice(start, min(start + step, count)) for start in range(0, count, step)]
+    unclaimed = iter(slices)
+    finished: SimpleQueue[Result | Exception] = SimpleQueue()
+
+    def claim_slices() -> None:
+        for part in unclaimed:
+            try:
+                finished.put(work(part))
+            except Exception as error:
+                finished.put(error)
+
+    # Python may refuse new threads as it exits; this one then does every slice.
+    with suppress(RuntimeError):
+        for _ in slices[1:]:
+            _jobs(os.getpid()).put(claim_slices)
+    claim_slices()
+    results = []
+    for _ in slices:
+        if isinstance(result := finished.get(), Exception):
+            raise result
+        results.append(result)
+    return results
+
+
+@cache
+def _jobs(pid: int) -> SimpleQueue[Callable[[], None]]:
+    jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+
+    def serve() -> None:
+        while True:
+            jobs.get()()
+
+    for _ in range(THREADS - 1):
+        threading.Thread(target=serve, name="hfkernels", daemon=True).start()
+    return jobs

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 #: Host inputs up to this size may decide an output's shape, as Reshape's `shape` does.
 _MOST_SHAPE_VALUES = 64
+_OPTIONS_OF_RUN = ("outputs", "tunables", "variant", "check_indices")
 
 
 class CallType(NamedTuple):
@@ -82,6 +83,31 @@ def parse_arguments(
     return Arguments(call_type, operands, targets)
 
 
+def sort_names(
+    contract: Contract, positional: tuple[Any, ...], named: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments of a plain call as the `inputs` and `attrs` of `run`."""
+    manifest, op_id = contract.manifest, contract.op_id
+    if len(positional) > len(manifest.inputs):
+        ports = ", ".join(manifest.inputs)
+        raise InputError(f"{op_id} takes {len(manifest.inputs)} inputs by position ({ports}), not {len(positional)}")
+    inputs, attrs = dict(zip(manifest.inputs, positional, strict=False)), {}
+    for name, value in named.items():
+        if name in manifest.attributes:
+            if name in manifest.inputs or name in manifest.args:
+                raise InputError(f"{name!r} is both an input and an attribute of {op_id}: use run(inputs, attrs)")
+            attrs[name] = value
+        elif not (contract.input_name(name) or _arg_name(contract, name)):
+            known = ", ".join([*manifest.inputs, *manifest.args, *manifest.attributes])
+            hint = "; that is an option of run()" if name in _OPTIONS_OF_RUN else ""
+            raise InputError(f"{op_id} has no input or attribute {name!r} (it has: {known}){hint}")
+        elif name in inputs:
+            raise InputError(f"{op_id} got the input {name!r} twice")
+        else:
+            inputs[name] = value
+    return inputs, attrs
+
+
 def as_mapping(value: object, what: str) -> dict[str, Any]:
     if value is None:
         return {}
@@ -95,7 +121,7 @@ def _split_inputs(contract: Contract, given: dict[str, Any]) -> tuple[dict[str, 
     operands: dict[str, Tensor | Array] = {}
     args, untyped = {}, []
     for spelled, value in given.items():
-        name = spelled if spelled in manifest.args else contract.input_name(spelled) or arg_name(contract, spelled)
+        name = spelled if spelled in manifest.args else contract.input_name(spelled) or _arg_name(contract, spelled)
         if name is None:
             known = ", ".join([*manifest.inputs, *manifest.args]) or "none"
             raise InputError(f"{contract.op_id} has no input {spelled!r} (it has: {known})")
@@ -121,7 +147,7 @@ def _split_inputs(contract: Contract, given: dict[str, Any]) -> tuple[dict[str, 
     return operands, args
 
 
-def arg_name(contract: Contract, name: str) -> str | None:
+def _arg_name(contract: Contract, name: str) -> str | None:
     """The manifest's name for an arg that is given by that name or by its ONNX one."""
     return next((own for own, arg in contract.manifest.args.items() if name in (own, arg.onnx)), None)
 
@@ -165,9 +191,9 @@ def _aliases(operands: Mapping[str, Tensor | Array], targets: Mapping[str, Tenso
     if len(written) < len(targets):
         raise InputError(f"the outputs {', '.join(targets)} must be different tensors")
     return frozenset(
-        (name, written[value._allocation])
+        (name, output)
         for name, value in operands.items()
-        if isinstance(value, Tensor) and written.get(value._allocation, name) != name
+        if isinstance(value, Tensor) and (output := written.get(allocation_of(value, name), name)) != name
     )
 
 

@@ -27,15 +27,25 @@ def as_array(value: Any, name: str) -> Array:
     """`value` in native byte order, sharing its memory where that is possible."""
     if type(value) is not np.ndarray:
         try:
-            value = _from_dlpack(value, name) if hasattr(value, "__dlpack_device__") else np.asarray(value)
+            value = _from_dlpack(value, name) if hasattr(value, "__dlpack_device__") else _from_python(value)
         except InputError:
             raise
-        except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        except (TypeError, ValueError, RuntimeError, BufferError, OverflowError, MemoryError) as error:
             raise InputError(f"{name} cannot be read as an array: {error}") from error
     array: Array = value
-    if array.dtype.kind in "OSU":
+    if array.dtype.kind in "OSUTMm" or array.dtype.type is np.void:
         raise InputError(f"{name} must hold numbers of at most 64 bits, and it holds {array.dtype}")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _from_python(value: Any) -> Array:
+    array = np.asarray(value)
+    # NumPy rounds a list to float64 when only some of its integers are past int64.
+    if type(value) in UNTYPED and array.dtype == np.float64 and (array >= 2.0**63).any():
+        items = np.array(value, object)
+        if all(isinstance(item, (int, np.integer)) for item in items.flat):
+            return items.astype(np.uint64) if array.min() >= 0 else items
+    return array
 
 
 def _from_dlpack(value: Any, name: str) -> Array:

@@ -53,6 +53,11 @@ class PreparedCall:
             for name, each in targets.items()
             if _differ(plan.outputs[name], each)
         }
+        #: A target that the passes write only in part must show its other values to them.
+        self._from_target = {
+            name: self.device.prepare_conversion(targets[name], plan.outputs[name])
+            for name in self._from_port.keys() & plan.zeroed
+        }
         #: The input whose memory an output takes over.
         self._in_place = {output: name for name, output in call.aliases if name not in plan.copied}
         self._in_place |= {name: name for name in plan.outputs if name in plan.inputs}
@@ -99,7 +104,8 @@ class PreparedCall:
         if not isinstance(value, Tensor):
             # Integers that change type are cast by value; anything else goes by its bits.
             by_value = layout.dtype in INTEGERS and value.dtype != layout.dtype
-            return self.device.upload(value.reshape(-1) if by_value else flat_bits(value), layout)
+            into = self.device.allocate(layout) if name in self.plan.outputs else None
+            return self.device.upload(value.reshape(-1) if by_value else flat_bits(value), layout, into)
         if name in self._to_port:
             return self.device.run(self._to_port[name], [allocation_of(value, name)])[0]
         return allocation_of(value, name)
@@ -107,8 +113,10 @@ class PreparedCall:
     def _output_memory(self, name: str, inputs: Mapping[str, Allocation], targets: Mapping[str, Tensor]) -> Allocation:
         if name in self._in_place:
             return inputs[self._in_place[name]]
+        if name in self._from_target:
+            return self.device.run(self._from_target[name], [allocation_of(targets[name], name)])[0]
         if name in self._from_port:
-            return self.device.zeros(self.plan.outputs[name])
+            return self.device.allocate(self.plan.outputs[name])
         return allocation_of(targets[name], name)
 
     def _conversion_back(self, name: str, target: Layout) -> Program:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections import namedtuple
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from hfkernels._api.arguments import Arguments, arg_name, as_mapping, parse_arguments
+from hfkernels._api.arguments import Arguments, as_mapping, parse_arguments, sort_names
 from hfkernels._api.calls import Calls
+from hfkernels._api.outputs import named_outputs
 from hfkernels._api.summary import dtypes_of, help_text, signature_of
 from hfkernels._api.tensor import wrap
 from hfkernels._artifact import KernelFiles
@@ -137,8 +136,9 @@ class Kernel:
 
     def __reduce__(self) -> tuple[Callable[..., Kernel], tuple[object, ...]]:
         """A Hub kernel travels as its pin and any other as its files. Neither names a device or a token."""
-        defaults = self._defaults
-        return _restore, (self._pin or self._files, defaults.tunables, defaults.variant, defaults.check_indices)
+        from hfkernels._api.pickling import restore
+
+        return restore, (self._pin or self._files, asdict(self._defaults))
 
     def __repr__(self) -> str:
         origin = [f"from {self.repo_id}@{self.revision}"] if self._pin else []
@@ -154,11 +154,11 @@ class Kernel:
     def _call(self, positional: tuple[Any, ...], named: dict[str, Any], key: tuple[object, ...] | None) -> Any:
         if not self._required:
             raise InputError(f"every output of {self._contract.op_id} is optional: name some in run(outputs=...)")
-        arguments = self._parse(*self._sort_names(positional, named), None, None, None)
+        arguments = self._parse(*sort_names(self._contract, positional, named), None, None, None)
         prepared = self._calls.prepare(arguments)
         results = prepared.run(arguments, self._defaults.check_indices)
         if len(self._required) > 1:
-            return _results(self._required, *(results[name] for name in self._required))
+            return named_outputs(self._required, *(results[name] for name in self._required))
         result = results[self._required[0]]
         direct = positional and prepared.is_direct and len(results) == 1 and len(arguments.inputs) == len(positional)
         if key is not None and direct and all(map(_equal_only_to_itself, named.values())):
@@ -166,30 +166,6 @@ class Kernel:
                 self._shortcuts = {}
             self._shortcuts[key] = prepared.device, prepared.program, result._signature
         return result
-
-    def _sort_names(self, positional: tuple[Any, ...], named: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The `inputs` and `attrs` of `run`."""
-        manifest, op_id = self._contract.manifest, self._contract.op_id
-        if len(positional) > len(manifest.inputs):
-            ports = ", ".join(manifest.inputs)
-            raise InputError(
-                f"{op_id} takes {len(manifest.inputs)} inputs by position ({ports}), not {len(positional)}"
-            )
-        inputs, attrs = dict(zip(manifest.inputs, positional, strict=False)), {}
-        for name, value in named.items():
-            if name in manifest.attributes:
-                if name in manifest.inputs or name in manifest.args:
-                    raise InputError(f"{name!r} is both an input and an attribute of {op_id}: use run(inputs, attrs)")
-                attrs[name] = value
-            elif not (self._contract.input_name(name) or arg_name(self._contract, name)):
-                known = ", ".join([*manifest.inputs, *manifest.args, *manifest.attributes])
-                hint = "; that is an option of run()" if name in ("outputs", *_Defaults.__slots__) else ""
-                raise InputError(f"{op_id} has no input or attribute {name!r} (it has: {known}){hint}")
-            elif name in inputs:
-                raise InputError(f"{op_id} got the input {name!r} twice")
-            else:
-                inputs[name] = value
-        return inputs, attrs
 
 
 def kernel_from_files(files: KernelFiles, device: object = None) -> Kernel:
@@ -199,36 +175,3 @@ def kernel_from_files(files: KernelFiles, device: object = None) -> Kernel:
 def _equal_only_to_itself(value: object) -> bool:
     """Whether no other setting of the same type compares equal, as -0.0 does to 0.0 and (True,) to (1,)."""
     return type(value) in (int, str, bool) or (type(value) is float and value != 0)
-
-
-@lru_cache
-def _results_type(names: tuple[str, ...]) -> Any:
-    fields = namedtuple("Outputs", names, rename=True)  # type: ignore[misc]
-    return type("Outputs", (fields,), {"__slots__": (), "__reduce__": lambda results: (_results, (names, *results))})
-
-
-def _results(names: tuple[str, ...], *values: object) -> Any:
-    return _results_type(names)(*values)
-
-
-def _restore(source: Pin | KernelFiles, tunables: dict[str, Any], variant: str | None, check_indices: bool) -> Kernel:
-    return _load_once(source).bind(tunables=tunables, variant=variant, check_indices=check_indices)
-
-
-_restored: dict[object, Kernel] = {}
-
-
-def _load_once(source: Pin | KernelFiles) -> Kernel:
-    """A worker unpickles the kernel for each task, and should plan its calls only once."""
-    key = source.metadata_bytes if isinstance(source, KernelFiles) else source
-    if (kernel := _restored.get(key)) is None:
-        if isinstance(source, KernelFiles):
-            kernel = Kernel(source)
-        else:
-            from hfkernels._hub import fetch_pinned
-
-            kernel = Kernel(fetch_pinned(source, token=None, cache_dir=None, local_files_only=False).files, source)
-        if len(_restored) >= _MOST_SHORTCUTS:
-            _restored.clear()
-        _restored[key] = kernel
-    return kernel

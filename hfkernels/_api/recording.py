@@ -23,6 +23,8 @@ def record(fn: Callable[..., Any], *tensors: Tensor, device: object = None) -> C
     that `fn` returned. Only the contents of its arguments, and of tensors that `fn` captured, can vary. Tensors that
     `fn` makes are made anew by each replay, so make constants outside it.
     """
+    if not callable(fn):
+        raise InputError(f"record() takes a function and then its tensors, not a {type(fn).__name__} first")
     for position, each in enumerate(tensors):
         if not isinstance(each, Tensor):
             raise InputError(f"record() traces on Tensors, and argument {position} is a {type(each).__name__}")
@@ -34,11 +36,10 @@ class _Recording:
         self._device = device
         layouts = [layout_on(device, each, f"argument {position}") for position, each in enumerate(examples)]
         self._layouts = [layout._replace(stored=STORED[layout.dtype]) for layout in layouts]
-        with device.tracing() as trace:
-            parameters = [device.allocate(layout) for layout in self._layouts]
-            returned = fn(
-                *(wrap(each, (layout, device)) for each, layout in zip(parameters, self._layouts, strict=True))
-            )
+        trace = device.new_trace()
+        parameters = trace.capture(lambda: list(map(device.allocate, self._layouts)))
+        stand_ins = [wrap(each, (layout, device)) for each, layout in zip(parameters, self._layouts, strict=True)]
+        returned = trace.capture(lambda: fn(*stand_ins))
         # A copy, so that freeing one of the tensors that `fn` returned changes nothing here.
         self._returned = _map_tensors(lambda each: each.reshape(layout_on(device, each, "a result").shape), returned)
         results: list[Allocation] = []
@@ -67,7 +68,7 @@ class _Recording:
             array = as_array(value, name)
             array = cast(array, traced.dtype, name) if type(value) in UNTYPED else array
             _check_type(name, traced, array.shape, array.dtype.name)
-            return self._device.upload(flat_bits(array), traced)
+            return self._device.upload(flat_bits(array), traced, self._device.allocate(traced))
         layout = layout_on(self._device, value, name)
         allocation = allocation_of(value, name)
         if layout == traced:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from math import prod
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -19,7 +20,7 @@ from hfkernels._api.arrays import (
     numpy_dtype,
 )
 from hfkernels._dtypes import STORED, Layout, Shape
-from hfkernels._errors import InputError
+from hfkernels._errors import DeviceError, InputError
 from hfkernels._gpu import open_device
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Tensor:
         layout, device = self._signature
         if layout.stored != STORED[layout.dtype]:
             raise InputError(f"this {layout.dtype} tensor is stored as {layout.stored}: share tensor(this) instead")
-        return device.share(allocation_of(self))
+        return device.share(allocation_of(self), layout)
 
     def numpy(self) -> Array:
         """Wait for the work that makes this tensor, and copy it to the host."""
@@ -87,9 +88,11 @@ class Tensor:
         source = array if isinstance(array, Tensor) else as_array(array, "array")
         if source.shape != layout.shape:
             raise InputError(f"cannot copy shape {list(source.shape)} into a tensor of shape {list(layout.shape)}")
-        if isinstance(source, Tensor) and source._signature == self._signature:
-            device.copy(allocation_of(source), target, layout)
-            return
+        if isinstance(source, Tensor):
+            given, owner = source._signature
+            if owner is device and given.dtype == layout.dtype and layout.stored in (given.stored, STORED[given.dtype]):
+                device.copy(restored(source, layout), target, layout)
+                return
         values = cast(np.asarray(source), layout.dtype, "array")
         if layout.stored != STORED[layout.dtype]:
             values = cast(values, layout.stored, "array")
@@ -97,7 +100,8 @@ class Tensor:
 
     def free(self) -> None:
         """Let go of the memory now. Views, recordings and queued work that use it are unharmed."""
-        if hasattr(self, "_allocation"):
+        # Neither freeing twice nor freeing on a lost device is an error.
+        with suppress(AttributeError, DeviceError):
             del self._allocation
             self._signature[1].trim()
 
@@ -123,8 +127,9 @@ def tensor(array: Any, dtype: Any = None, *, device: object = None) -> Tensor:
     if dtype is None:
         dtype = "float32" if type(array) in UNTYPED and values.dtype.kind == "f" else values.dtype
     layout = _default_layout(values.shape, dtype_name(dtype))
-    bits = flat_bits(cast(values, layout.dtype, "array"))
-    return wrap(opened.upload(bits, layout, opened.allocate(layout)), (layout, opened))
+    # Allocated first, so that a huge broadcast array is refused before the host spells it out.
+    allocation = opened.allocate(layout)
+    return wrap(opened.upload(flat_bits(cast(values, layout.dtype, "array")), layout, allocation), (layout, opened))
 
 
 def zeros(shape: Any, dtype: Any = "float32", *, device: object = None) -> Tensor:

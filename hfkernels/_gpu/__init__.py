@@ -23,9 +23,9 @@ def open_device(spec: object = None) -> "Device":
 
 def list_adapters() -> list["Adapter"]:
     """The adapters of this machine, best first."""
-    from hfkernels._gpu import adapters
+    from hfkernels._gpu import registry
 
-    return adapters.list_adapters()
+    return registry.list_adapters()
 
 
 def gpu_seconds(device: "Device", work: Callable[[], object]) -> float:

@@ -17,7 +17,8 @@ _LOAD = {
     "int64": "vec2(source[2u * i], source[2u * i + 1u])",
     # Unsigned values held as their signed carriers; past 2**63 the largest signed value stands in.
     "uint16": "vec2(source[i] & 0xffffu, 0u)",
-    "uint64": "vec2(source[2u * i], min(source[2u * i + 1u], 0x7fffffffu))",
+    "uint64": "select(vec2(source[2u * i], source[2u * i + 1u]), vec2(0xffffffffu, 0x7fffffffu), "
+    "i32(source[2u * i + 1u]) < 0)",
 }
 # Each gives word w of the result.
 _STORE = {
@@ -52,7 +53,7 @@ def conversion_plan(source: Layout, result: Layout, *, clamp: bool = False) -> P
         id="convert",
         template="storage conversion",
         wgsl=_SHADER.format(
-            load=_LOAD.get(source.dtype if source.dtype in ("uint16", "uint64") else source.stored),
+            load=_LOAD[source.dtype if source.dtype in ("uint16", "uint64") else source.stored],
             store=_STORE[result.stored],
             below_zero=0 if clamp else 0xFFFFFFFF,
             workgroup=_WORKGROUP,

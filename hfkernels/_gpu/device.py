@@ -2,8 +2,9 @@
 
 import threading
 import weakref
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,12 +14,13 @@ from hfkernels._dtypes import Layout
 from hfkernels._errors import DeviceError, InputError
 from hfkernels._gpu.adapters import Adapter
 from hfkernels._gpu.convert import conversion_plan
-from hfkernels._gpu.memory import TENSOR_USAGE, Allocation, Buffer, DevicePool, Pool, byte_size
-from hfkernels._gpu.native import Driver, Handle, wgpu
+from hfkernels._gpu.memory import PADDED_BYTES, Allocation, Buffer, DevicePool, byte_size
+from hfkernels._gpu.native import Driver, Handle
 from hfkernels._gpu.pipelines import Pipeline, Pipelines
-from hfkernels._gpu.program import PlanProgram, Program, native_of
+from hfkernels._gpu.program import PlanProgram, Program, clearing, copying
 from hfkernels._gpu.queue import Command, Queue
-from hfkernels._gpu.trace import Replay, Trace
+from hfkernels._gpu.sharing import SharedBuffers
+from hfkernels._gpu.trace import Replay, Trace, this_thread
 from hfkernels._gpu.transfer import Transfers
 from hfkernels._plan.values import Dispatch, Plan
 
@@ -52,12 +54,12 @@ class Device:
         self.driver = Driver(native, self.lose)
         self.queue = Queue(self.driver)
         self._memory = DevicePool(self.driver, self.capabilities.limits["maxBufferSize"], self._forget)
-        self._pool: Pool = self._memory
         self._pipelines = Pipelines(self.driver, self.capabilities)
         self._transfers = Transfers(self.driver, self.queue)
+        self._shared = SharedBuffers(native, self._pipelines, self.queue)
         self._bound: dict[tuple[object, ...], list[Command]] = {}
-        self._shared: weakref.WeakValueDictionary[int, Allocation] = weakref.WeakValueDictionary()
-        self._trace: Trace | None = None
+        self._replays: weakref.WeakSet[Replay] = weakref.WeakSet()
+        self.prepare_conversion = lru_cache(self._prepare_conversion)
 
     @property
     def pipelines_compiled(self) -> int:
@@ -65,8 +67,7 @@ class Device:
 
     @property
     def is_tracing(self) -> bool:
-        with self.lock:
-            return self._trace is not None
+        return self._trace() is not None
 
     def lose(self, reason: str) -> None:
         self.is_lost = True
@@ -80,16 +81,14 @@ class Device:
         with self.lock:
             return PlanProgram(plan, given_outputs, self.driver, self._pipelines, self._memory, self.queue)
 
-    def prepare_conversion(self, source: Layout, result: Layout, *, clamp: bool = False, into: bool = False) -> Program:
-        return self.prepare(conversion_plan(source, result, clamp=clamp), ["result"] if into else [])
-
     def run(self, program: Program, given: list[Allocation]) -> list[Allocation]:
         """Queue a program, and return its new results. Every kernel call passes through here."""
         with self.lock:
-            new = list(map(self._pool.take, program.new_sizes))
-            if self._trace is not None:
-                self._trace.add(program, given + new)
+            if this_thread.trace and (trace := self._trace()):
+                new = list(map(trace.take, program.new_sizes))
+                trace.add(program, given + new)
             else:
+                new = list(map(self._memory.take, program.new_sizes))
                 buffers = [allocation.buffer for allocation in given + new]
                 commands = self._bound.get((program, *buffers))
                 if commands is None:
@@ -101,37 +100,39 @@ class Device:
     def allocate(self, layout: Layout) -> Allocation:
         """Memory with unspecified contents."""
         with self.lock:
-            return self._pool.take(self._pool.size_class(byte_size(layout)))
+            pool = self._trace() or self._memory
+            return pool.take(pool.size_class(byte_size(layout)))
 
     def zeros(self, layout: Layout) -> Allocation:
         allocation = self.allocate(layout)
-        self.run(Program().clear(0, byte_size(layout)), [allocation])
+        self.run(clearing(byte_size(layout)), [allocation])
         return allocation
 
     def copy(self, source: Allocation, target: Allocation, layout: Layout) -> None:
         if source is not target:
-            self.run(Program().copy(0, 1, byte_size(layout)), [source, target])
+            self.run(copying(byte_size(layout)), [source, target])
 
     def upload(self, array: NDArray[Any], layout: Layout, into: Allocation | None = None) -> Allocation:
-        """Cast a flat array to the stored element, in a new allocation unless one is given."""
+        """Cast a flat array to the stored element. Without `into` the result is new memory, only to be read."""
         with self.lock:
-            size = byte_size(layout)
-            direct = into is not None and self._trace is None
-            target = into if into is not None and direct else self._memory.take(self._memory.size_class(size))
-            self._transfers.upload(array, np.dtype(layout.stored), self._usable(target.buffer))
+            if into is None or self._trace():
+                # A trace keeps these values, and copies them so that each replay sees the write.
+                target = self._memory.take(self._memory.size_class(byte_size(layout)))
+            else:
+                target = into
+            # In a shared buffer, what follows the tensor is its other user's.
+            least = 0 if target.buffer.shared else PADDED_BYTES
+            self._transfers.upload(array, np.dtype(layout.stored), self._shared.usable(target.buffer), least)
             if target.buffer.shared:
                 self.queue.flush()
-            if into is None or direct:
-                return target
-            # Each replay must see the write, so the trace keeps the values and copies them.
-            self.copy(target, into, layout)
-            return into
+            self.copy(target, into or target, layout)
+            return into or target
 
     def download(self, allocation: Allocation, layout: Layout, array: NDArray[Any]) -> None:
         with self.lock:
-            if self._trace is not None:
+            if this_thread.trace:
                 raise InputError("a tensor cannot be read inside record(): nothing has run yet")
-            self._transfers.download(self._usable(allocation.buffer), np.dtype(layout.stored), array)
+            self._transfers.download(self._shared.usable(allocation.buffer), np.dtype(layout.stored), array)
             self._memory.trim()
 
     def synchronize(self) -> None:
@@ -141,73 +142,62 @@ class Device:
             self._memory.trim()
 
     def trim(self) -> None:
+        """Drop idle memory past the pool's limit."""
         with self.lock:
             self._memory.trim()
 
-    def share(self, allocation: Allocation) -> Handle:
+    def share(self, allocation: Allocation, layout: Layout) -> Handle:
         """Hand a buffer to other wgpu code, with all work on it submitted."""
         with self.lock:
-            buffer = allocation.buffer
-            native = native_of(buffer)
+            if not allocation.buffer.shared:
+                self._unbind({allocation.buffer})
+                self._shared.give(allocation, layout)
             self.queue.flush()
-            if not buffer.shared:
-                buffer.shared = True
-                self._shared[id(native)] = allocation
-                self._forget({buffer}, release=False)
-            return native
+            return allocation.buffer.native
 
     def adopt(self, native: Handle, layout: Layout) -> Allocation:
-        """Use another's buffer. One buffer always gets one allocation, so that aliases are seen."""
-        if not isinstance(native, wgpu.GPUBuffer):
-            raise InputError(f"expected a wgpu buffer, not {type(native).__name__}")
-        if native._device is not self.native:
-            raise InputError("the buffer belongs to another wgpu device: pass that one as device=")
-        if native.usage & TENSOR_USAGE != TENSOR_USAGE:
-            raise InputError("the buffer needs the usages STORAGE, COPY_SRC and COPY_DST")
-        if native.size < (size := max(4, byte_size(layout))):
-            raise InputError(f"{layout.dtype} {list(layout.shape)} takes {size} bytes; the buffer has {native.size}")
         with self.lock:
-            return self._shared.setdefault(id(native), Allocation(Buffer(native, native.size, shared=True), []))
+            return self._shared.adopt(native, layout)
 
-    @contextmanager
-    def tracing(self) -> Iterator[Trace]:
-        """Note programs instead of running them. Other threads wait meanwhile."""
-        with self.lock:
-            outer = self._trace, self._pool
-            trace = Trace(self.capabilities.limits["maxBufferSize"])
-            try:
-                self._trace, self._pool = trace, trace.pool
-                yield trace
-            finally:
-                self._trace, self._pool = outer
+    def new_trace(self) -> Trace:
+        return Trace(self._memory)
 
     def prepare_replay(self, trace: Trace, parameters: Sequence[Buffer], results: Sequence[Buffer]) -> Replay:
         with self.lock:
-            stand_ins = {buffer for _, buffers in trace.steps for buffer in buffers if buffer.native is None}
-            if not stand_ins <= trace.pool.stand_ins:
-                raise InputError("the function uses a tensor that was made inside another record(): pass it in")
-            own = {buffer: self._memory.take(buffer.size) for buffer in stand_ins - {*parameters, *results}}
-            return Replay(trace, parameters, results, own)
+            replay = Replay(trace, parameters, results)
+            self._replays.add(replay)
+            return replay
 
     def replay(self, replay: Replay, given: list[Allocation]) -> list[Allocation]:
         with self.lock:
-            new = list(map(self._pool.take, replay.result_sizes))
-            if self._trace is not None:
+            trace = self._trace()
+            new = list(map((trace or self._memory).take, replay.result_sizes))
+            if trace:
                 for program, slots in replay.steps(given + new):
-                    self._trace.add(program, slots)
+                    trace.add(program, slots)
                 return new
             shared = [buffer for buffer in (*replay.captured, *[each.buffer for each in given]) if buffer.shared]
             for buffer in shared:
-                self._usable(buffer)
-            commands = replay.commands(given + new)
-            self.queue.add(commands, replay.touched_bytes)
+                self._shared.usable(buffer)
+            self.queue.add(replay.commands(given + new, self.queue), replay.touched_bytes)
             if shared:
                 self.queue.flush()
             return new
 
+    def _trace(self) -> Trace | None:
+        trace = this_thread.trace
+        if trace and trace.memory is not self._memory:
+            raise InputError("record() traces one device, and this call is for another: give both the same device=")
+        return trace
+
+    def _prepare_conversion(
+        self, source: Layout, result: Layout, *, clamp: bool = False, into: bool = False
+    ) -> Program:
+        return self.prepare(conversion_plan(source, result, clamp=clamp), ["result"] if into else [])
+
     def _bind_and_queue(self, program: Program, buffers: Sequence[Buffer]) -> None:
         for buffer in buffers:
-            self._usable(buffer)
+            self._shared.usable(buffer)
         commands = program.commands(buffers)
         if not program.validated:
             self.queue.validate(commands)
@@ -221,18 +211,14 @@ class Device:
                 del self._bound[next(iter(self._bound))]
             self._bound[program, *buffers] = commands
 
-    def _usable(self, buffer: Buffer) -> Handle:
-        """The wgpu buffer, checked if shared: submitting a destroyed or mapped one would abort the process."""
-        native = native_of(buffer)
-        if buffer.shared:
-            if native.map_state != "unmapped":
-                raise InputError("the tensor's wgpu buffer is mapped: unmap it first")
-            self._pipelines.bind_group(self._pipelines.layout(("storage",)), [(native, 0, 4)])
-        return native
-
-    def _forget(self, buffers: set[Buffer], *, release: bool = True) -> None:
-        """Drop the bind groups that hold these buffers, and with `release` the work that still does."""
+    def _unbind(self, buffers: set[Buffer]) -> None:
         self._bound = {key: commands for key, commands in self._bound.items() if buffers.isdisjoint(key)}
-        if release and not self.queue.held:
+
+    def _forget(self, buffers: set[Buffer]) -> None:
+        """Let go of all that holds these buffers: bind groups, and the work that is queued or running."""
+        self._unbind(buffers)
+        for replay in self._replays:
+            replay.forget(buffers)
+        if not self.queue.held:
             self.queue.flush()
             self.queue.wait()

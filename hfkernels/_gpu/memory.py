@@ -10,11 +10,13 @@ from collections.abc import Callable
 from math import prod
 
 from hfkernels._dtypes import STORED_BYTES, Layout
-from hfkernels._errors import DeviceError
+from hfkernels._errors import DeviceError, InputError
 from hfkernels._gpu.native import Driver, Handle, Usage
 
 TENSOR_USAGE = Usage.STORAGE | Usage.COPY_SRC | Usage.COPY_DST
 _SMALLEST = 256
+#: A binding is padded to one array element, so a shader may see this many bytes of a tensor that has fewer.
+PADDED_BYTES = 64
 #: Idle memory that a new allocation leaves alone, and the most that stays after a wait.
 _IDLE_SLACK = 32 << 20
 _IDLE_LIMIT = 1 << 30
@@ -37,6 +39,12 @@ class Buffer:
         self.shared = shared
 
 
+def native_of(buffer: Buffer) -> Handle:
+    if buffer.native is None:
+        raise InputError("this tensor only stands for one inside record(); return it from the function to use it")
+    return buffer.native
+
+
 class Allocation:
     """The use of a buffer by tensors and recordings. When the last of them lets go, the buffer is idle again."""
 
@@ -56,15 +64,18 @@ class Pool(ABC):
     """Hands out buffers by size class."""
 
     def __init__(self, largest: int) -> None:
-        self._largest = largest
+        self.largest = largest
         self._idle: defaultdict[int, list[Buffer]] = defaultdict(list)
 
     def size_class(self, size: int) -> int:
         """Round up by at most an eighth, so that shapes which vary still share buffers."""
-        if size > self._largest:
-            raise DeviceError(f"a tensor of {size:,} bytes is past this device's maxBufferSize of {self._largest:,}")
+        if size > self.largest:
+            raise DeviceError(f"a tensor of {size:,} bytes is past this device's maxBufferSize of {self.largest:,}")
+        if size < PADDED_BYTES:
+            # A class for each size, so that the padding never holds an earlier, longer tensor.
+            return _SMALLEST + 4 + size
         step = max(_SMALLEST, 1 << max(0, size.bit_length() - 4))
-        return min(max(_SMALLEST, -(-size // step) * step), self._largest & ~3)
+        return min(max(_SMALLEST, -(-size // step) * step), self.largest & ~3)
 
     def take(self, size_class: int) -> Allocation:
         idle = self._idle[size_class]

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import wgpu
-from wgpu.backends.wgpu_native import ffi, lib
+from wgpu.backends.wgpu_native import _api, ffi, lib
 from wgpu.backends.wgpu_native._api import libf as checked_lib
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from hfkernels._errors import DeviceError
 
-__all__ = ["Driver", "Handle", "Usage", "checked_lib", "ffi", "lib", "set_instance_extras", "stop_releasing", "wgpu"]
+__all__ = ["Driver", "Handle", "Usage", "checked_lib", "ffi", "lib", "set_instance_extras", "wgpu"]
 
 #: A wgpu object or a C pointer to one.
 Handle = Any
@@ -47,7 +47,12 @@ class Driver:
 
 def stop_releasing() -> None:
     """Make dropping a wgpu object free nothing, as wgpu itself does while the interpreter shuts down."""
-    wgpu.backends.wgpu_native._api.libf = None
+    _api.libf = None
+
+
+def release_bind_group(group: Handle) -> None:
+    if _api.libf is not None:
+        lib.wgpuBindGroupRelease(group)
 
 
 def _parse_c_types_quickly() -> None:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from hfkernels._gpu import CompileError
-from hfkernels._gpu.native import Driver, Handle, checked_lib, ffi, lib, wgpu
+from hfkernels._gpu.native import Driver, Handle, checked_lib, ffi, lib, release_bind_group, wgpu
 from hfkernels._plan.values import Access, Capabilities, Dispatch
 from hfkernels._wgsl import ShaderError, adapt
 
@@ -46,7 +46,7 @@ class Pipelines:
         descriptor.layout, descriptor.entryCount, descriptor.entries = layout._internal, len(ranges), entries
         with self._errors("bind tensors"):
             group = checked_lib.wgpuDeviceCreateBindGroup(self._device._internal, descriptor)
-        return ffi.gc(group, lib.wgpuBindGroupRelease)
+        return ffi.gc(group, release_bind_group)
 
     def _create_layout(self, accesses: tuple[Access, ...]) -> Handle:
         # Explicit, because an automatic layout leaves out the bindings that a shader does not use.

@@ -1,23 +1,15 @@
 """A plan made ready for one device: all that remains is to say which buffers it runs on."""
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 
-from hfkernels._errors import InputError
-from hfkernels._gpu.memory import Buffer, Pool, byte_size
+from hfkernels._gpu.memory import PADDED_BYTES, Buffer, Pool, byte_size, native_of
 from hfkernels._gpu.native import Driver, Handle, Usage
 from hfkernels._gpu.pipelines import Pipelines
 from hfkernels._gpu.queue import Command, Launch, Queue, clear_command, copy_command
 from hfkernels._plan.values import Plan
 
 _UNIFORM_ALIGNMENT = 256
-# A binding is padded to one array element, so the padding of a tiny tensor is cleared with it.
-_SMALLEST_CLEAR = 64
-
-
-def native_of(buffer: Buffer) -> Handle:
-    if buffer.native is None:
-        raise InputError("this tensor only stands for one inside record(); return it from the function to use it")
-    return buffer.native
 
 
 class Program:
@@ -37,7 +29,7 @@ class Program:
         natives = [native_of(buffer) for buffer in buffers]
         return [
             *(copy_command(natives[source], 0, natives[target], 0, size) for source, target, size in self._copies),
-            *(clear_command(natives[slot], size) for slot, size in self._clears),
+            *(clear_command(natives[slot], 0, size) for slot, size in self._clears),
             *self._launches(natives),
         ]
 
@@ -49,11 +41,21 @@ class Program:
 
     def clear(self, slot: int, size: int) -> "Program":
         self.written.add(slot)
-        self._clears.append((slot, max(size, _SMALLEST_CLEAR)))
+        self._clears.append((slot, max(size, PADDED_BYTES)))
         return self
 
     def _launches(self, natives: Sequence[Handle]) -> list[Launch]:
         return []
+
+
+@lru_cache
+def clearing(size: int) -> Program:
+    return Program().clear(0, size)
+
+
+@lru_cache
+def copying(size: int) -> Program:
+    return Program().copy(0, 1, size)
 
 
 class PlanProgram(Program):

@@ -35,8 +35,8 @@ def copy_command(source: Handle, source_offset: int, target: Handle, target_offs
     )
 
 
-def clear_command(target: Handle, size: int) -> Command:
-    return lambda encoder: lib.wgpuCommandEncoderClearBuffer(encoder, target._internal, 0, size)
+def clear_command(target: Handle, offset: int, size: int) -> Command:
+    return lambda encoder: lib.wgpuCommandEncoderClearBuffer(encoder, target._internal, offset, size)
 
 
 class Queue:
@@ -50,6 +50,7 @@ class Queue:
         self._bytes = 0
         self._has_writes = False
         self._in_flight = 0
+        self._flushing = False
         #: While set, a batch is submitted only when it is asked for.
         self.held = False
 
@@ -75,9 +76,16 @@ class Queue:
 
     def flush(self) -> None:
         """Submit all, a long sequence in several batches."""
-        while self._commands or self._has_writes:
-            is_last = self.held or len(self._commands) < _BATCH_COMMANDS * 3 // 2
-            self._submit(len(self._commands) if is_last else _BATCH_COMMANDS)
+        # A finalizer that frees a tensor can get here in the middle of a submit, which must not then run twice.
+        if self._flushing:
+            return
+        try:
+            self._flushing = True
+            while self._commands or self._has_writes:
+                is_last = self.held or len(self._commands) < _BATCH_COMMANDS * 3 // 2
+                self._submit(len(self._commands) if is_last else _BATCH_COMMANDS)
+        finally:
+            self._flushing = False
 
     def _submit(self, count: int) -> None:
         try:

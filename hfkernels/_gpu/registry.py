@@ -1,7 +1,6 @@
 """The devices of this process: opened once, drained at exit, and fenced off in a forked child."""
 
 import atexit
-import ctypes
 import os
 import threading
 import warnings
@@ -9,26 +8,28 @@ import weakref
 from contextlib import suppress
 
 from hfkernels._errors import DeviceError, InputError
+from hfkernels._gpu import adapters
 from hfkernels._gpu.adapters import FEATURES, Adapter, choose_adapter, describe
 from hfkernels._gpu.device import Device
-from hfkernels._gpu.native import Handle, stop_releasing, wgpu
-
-_FORKED = (
-    "the GPU was opened before this process was forked, and a driver does not survive a fork. "
-    'Start workers with multiprocessing.get_context("spawn")'
-)
+from hfkernels._gpu.forking import FORKED, fence_off
+from hfkernels._gpu.native import Handle, wgpu
 
 _lock = threading.Lock()
 _by_adapter: dict[int, Device] = {}
 _by_name: dict[str, Device] = {}
 _by_native: "weakref.WeakValueDictionary[int, Device]" = weakref.WeakValueDictionary()
+_uses_driver = False
 _forked = False
+
+
+def list_adapters() -> list[Adapter]:
+    _enter_driver()
+    return adapters.list_adapters()
 
 
 def open_device(spec: object) -> Device:
     """The device that `spec` names; one that was lost is opened anew."""
-    if _forked:
-        raise DeviceError(_FORKED)
+    _enter_driver()
     if spec is None:
         spec = os.environ.get("HFKERNELS_DEVICE", "")
     if isinstance(spec, str):
@@ -40,6 +41,13 @@ def open_device(spec: object) -> Device:
         with _lock:
             return _by_native.get(id(spec)) or _adopt(spec)
     raise InputError(f'device must be part of an adapter\'s name, "hardware" or a wgpu device, not {spec!r}')
+
+
+def _enter_driver() -> None:
+    global _uses_driver
+    if _forked:
+        raise DeviceError(FORKED)
+    _uses_driver = True
 
 
 def _open_named(wanted: str) -> Device:
@@ -83,15 +91,12 @@ def _drain() -> None:
             device.synchronize()
 
 
-def _fence_off() -> None:
+def _after_fork() -> None:
     global _forked
-    for device in list(_by_native.values()):
+    if _uses_driver:
         _forked = True
-        device.lose(_FORKED)
-        # Releasing anything would wait for driver threads that the child lacks, or free what the parent still uses.
-        stop_releasing()
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(device))
+        fence_off(list(_by_native.values()))
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_fence_off)
+    os.register_at_fork(after_in_child=_after_fork)

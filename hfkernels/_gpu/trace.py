@@ -1,19 +1,51 @@
 """Recording programs instead of running them, and binding the record to real buffers."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from hfkernels._errors import InputError
 from hfkernels._gpu.memory import Allocation, Buffer, Pool
 from hfkernels._gpu.program import Program
-from hfkernels._gpu.queue import Command
+from hfkernels._gpu.queue import Command, Queue
+
+Result = TypeVar("Result")
 
 _MOST_BOUND = 16
 
 
-class _StandInPool(Pool):
-    def __init__(self, largest: int) -> None:
-        super().__init__(largest)
+class Trace(Pool):
+    """The steps of a traced function, and the pool of its new tensors: stand-ins, which hold no memory."""
+
+    def __init__(self, memory: Pool) -> None:
+        super().__init__(memory.largest)
+        #: The pool of the device that is traced.
+        self.memory = memory
+        self.steps: list[tuple[Program, list[Buffer]]] = []
         self.stand_ins: set[Buffer] = set()
+        #: Real buffers that the steps use, which must not go back to the pool.
+        self.captured: dict[Buffer, Allocation] = {}
+        self.written: set[Buffer] = set()
+
+    def capture(self, function: Callable[[], Result]) -> Result:
+        """Call `function`, with what this thread gives the device noted here instead of run."""
+        outer = this_thread.trace
+        try:
+            this_thread.trace = self
+            return function()
+        finally:
+            this_thread.trace = outer
+
+    def add(self, program: Program, allocations: Sequence[Allocation]) -> None:
+        buffers = [allocation.buffer for allocation in allocations]
+        self.check_known(buffers)
+        self.captured.update((each.buffer, each) for each in allocations if each.buffer.native is not None)
+        self.written.update(buffers[slot] for slot in program.written)
+        self.steps.append((program, buffers))
+
+    def check_known(self, buffers: Sequence[Buffer]) -> None:
+        if any(buffer.native is None and buffer not in self.stand_ins for buffer in buffers):
+            raise InputError("the function uses a tensor that was made inside another record(): pass it in")
 
     def _create(self, size: int) -> Buffer:
         buffer = Buffer(None, size)
@@ -21,33 +53,24 @@ class _StandInPool(Pool):
         return buffer
 
 
-class Trace:
-    """The steps of a traced function. Its new tensors are stand-ins, shared where their lives do not overlap."""
+class _PerThread(threading.local):
+    trace: Trace | None = None
 
-    def __init__(self, largest: int) -> None:
-        self.pool = _StandInPool(largest)
-        self.steps: list[tuple[Program, list[Buffer]]] = []
-        #: Real buffers that the steps use, which must not go back to the pool.
-        self.captured: dict[Buffer, Allocation] = {}
-        self.written: set[Buffer] = set()
 
-    def add(self, program: Program, allocations: Sequence[Allocation]) -> None:
-        buffers = [allocation.buffer for allocation in allocations]
-        self.captured.update((each.buffer, each) for each in allocations if each.buffer.native is not None)
-        self.written.update(buffers[slot] for slot in program.written)
-        self.steps.append((program, buffers))
+this_thread = _PerThread()
 
 
 class Replay:
     """A finished trace. Its parameters and results get other buffers on each run; the rest are its own."""
 
-    def __init__(
-        self, trace: Trace, parameters: Sequence[Buffer], results: Sequence[Buffer], own: dict[Buffer, Allocation]
-    ) -> None:
+    def __init__(self, trace: Trace, parameters: Sequence[Buffer], results: Sequence[Buffer]) -> None:
+        trace.check_known(results)
         self._trace = trace
         self._variable = [*parameters, *results]
-        self._own = {**trace.captured, **own}
+        scratch = trace.stand_ins.difference(self._variable)
+        self._own = trace.captured | {buffer: trace.memory.take(buffer.size) for buffer in scratch}
         self._bound: dict[tuple[Buffer, ...], list[Command]] = {}
+        self._validated = False
         self.captured = list(trace.captured)
         self.result_sizes = [buffer.size for buffer in results]
         self.writes_parameter = [buffer in trace.written for buffer in parameters]
@@ -61,7 +84,7 @@ class Replay:
             raise InputError("a tensor that the recording updates in place was passed twice, or is also captured by it")
         return [(program, [actual[buffer] for buffer in buffers]) for program, buffers in self._trace.steps]
 
-    def commands(self, allocations: Sequence[Allocation]) -> list[Command]:
+    def commands(self, allocations: Sequence[Allocation], queue: Queue) -> list[Command]:
         key = tuple(allocation.buffer for allocation in allocations)
         commands = self._bound.get(key)
         if commands is None:
@@ -70,7 +93,13 @@ class Replay:
                 for program, slots in self.steps(allocations)
                 for command in program.commands([allocation.buffer for allocation in slots])
             ]
+            if not self._validated:
+                queue.validate(commands)
+                self._validated = True
             if len(self._bound) >= _MOST_BOUND:
                 del self._bound[next(iter(self._bound))]
             self._bound[key] = commands
         return commands
+
+    def forget(self, buffers: set[Buffer]) -> None:
+        self._bound = {key: commands for key, commands in self._bound.items() if buffers.isdisjoint(key)}

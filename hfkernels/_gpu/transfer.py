@@ -19,7 +19,6 @@ _CHUNK_BYTES = 32 << 20
 _CHUNKS_IN_FLIGHT = 2
 #: Up to this size, wgpu's own upload is quicker than a submit of ours.
 _DIRECT_UPLOAD_BYTES = 2 << 20
-_SMALLEST_UPLOAD = 64
 
 # wgpu may still call the callback of a staging buffer that was given up.
 _callbacks_of_abandoned_buffers: list[Handle] = []
@@ -56,6 +55,7 @@ class _Staging:
         size = _padded(array.size * stored.itemsize)
         mapped = np.frombuffer(ffi.buffer(lib.wgpuBufferGetMappedRange(self.buffer._internal, 0, size), size), stored)
 
+        # It refers to `self`, so a slice that outlives a Ctrl-C keeps the buffer mapped.
         def copy(part: slice) -> None:
             if self._mode == lib.WGPUMapMode_Read:
                 np.copyto(array[part], mapped[part], casting="unsafe")
@@ -77,11 +77,12 @@ class Transfers:
         self._queue = queue
         self._rings: dict[bool, list[_Staging]] = {False: [], True: []}
 
-    def upload(self, array: NDArray[Any], stored: np.dtype[Any], target: Handle) -> None:
-        size = _padded(array.size * stored.itemsize)
+    def upload(self, array: NDArray[Any], stored: np.dtype[Any], target: Handle, least: int) -> None:
+        """Write the array, then zeros up to `least` bytes."""
+        size = max(least, _padded(array.size * stored.itemsize))
+        if not size:
+            return
         if size <= _DIRECT_UPLOAD_BYTES:
-            # The padding of a tiny tensor may be bound with it, so it must not hold an earlier tensor's bytes.
-            size = max(size, min(_SMALLEST_UPLOAD, target.size & ~3))
             if array.dtype != stored or array.nbytes != size or not array.flags.c_contiguous:
                 padded = np.zeros(size // stored.itemsize, stored)
                 np.copyto(padded[: array.size], array, casting="unsafe")

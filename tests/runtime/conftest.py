@@ -1,5 +1,5 @@
 import pytest
-from support.small_kernels import write_axpy, write_copy
+from support.small_kernels import COUNT, write_axpy, write_copy, write_kernel
 
 from hfkernels import get_local_kernel
 
@@ -17,6 +17,17 @@ def axpy(axpy_folder):
 @pytest.fixture(scope="session")
 def copy(tmp_path_factory):
     return get_local_kernel(write_copy(tmp_path_factory.mktemp("copy")))
+
+
+@pytest.fixture(scope="session")
+def add_into(tmp_path_factory):
+    """y += x, on a port that is both input and output."""
+    ports = {
+        "inputs": {"y": {"dtype": "T"}, "x": {"dtype": "T"}},
+        "outputs": {"y": {"dtype": "T", "shape": "shapes.y"}},
+    }
+    folder = tmp_path_factory.mktemp("add_into")
+    return get_local_kernel(write_kernel(folder, "y[i] += x[i];", bindings=["x", "y", COUNT], **ports))
 
 
 @pytest.fixture(scope="session")

@@ -113,6 +113,14 @@ def test_a_partly_written_output_never_shows_a_reused_buffer(tmp_path):
         assert evens(x).numpy().tolist() == [1, 0] * 500
 
 
+def test_the_padding_of_a_tiny_tensor_never_shows_a_reused_buffer(tmp_path):
+    bindings = [{"name": "x", "elementType": "vec4<f32>"}, "y", COUNT]
+    sum_of_four = get_local_kernel(write_kernel(tmp_path, "y[i] = dot(x[0], vec4(1.0));", bindings=bindings))
+    one = tensor([1.0])
+    tensor(np.full(4, 7, np.float32)).free()
+    assert sum_of_four(tensor(one)).numpy().tolist() == [1]
+
+
 def test_several_outputs_come_as_a_named_tuple_that_pickles(tmp_path):
     port = {"dtype": "T", "shape": "shapes.x"}
     split = get_local_kernel(

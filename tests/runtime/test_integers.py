@@ -57,6 +57,18 @@ def test_huge_unsigned_resident_indices_saturate(tmp_path):
     assert kernel(tensor(np.uint64([2**64 - 1, 2**32 + 1, 7]))).numpy().tolist() == [2**31 - 1, 2**31 - 1, 7]
 
 
+def test_a_huge_unsigned_value_becomes_the_largest_int64(tmp_path):
+    kernel = passing(tmp_path, {"dtype": "int64"}, {"dtype": "int64"})
+    assert kernel(tensor(np.uint64([2**63, 2**63 - 2]))).numpy().tolist() == [2**63 - 1, 2**63 - 2]
+
+
+def test_a_converted_target_keeps_what_the_kernel_does_not_write(tmp_path):
+    first_only = passing(tmp_path, {"dtype": "int32"}, {"dtype": "int64", "storage": "int32"}, "y[0] = x[0];")
+    target = tensor([7, -8, 9])
+    first_only.run({"x": [1, 2, 3]}, outputs={"y": target})
+    assert target.numpy().tolist() == [1, -8, 9]
+
+
 def test_a_narrowed_result_acts_as_any_int64_tensor(tmp_path, copy):
     narrow = passing(tmp_path, {"dtype": "int32"}, {"dtype": "int64", "storage": "int32"})
     result, target = narrow(tensor(np.int32([-7, 8]))), zeros(2, "int64")

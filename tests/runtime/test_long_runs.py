@@ -66,6 +66,19 @@ def test_out_of_memory_drops_idle_buffers_and_then_is_an_error_that_passes(axpy,
     assert (kept.shape, axpy([1], [2]).tolist()) == ((1 << 20,), [3])
 
 
+def test_freeing_in_the_middle_of_a_submit_runs_nothing_twice(add_into, monkeypatch):
+    total, one, encode = zeros(1), tensor([1.0]), queue.Queue._encode
+    add_into(total, one)
+    zeros(1000).free()
+
+    def encode_while_a_finalizer_runs(self, commands):
+        open_device()._memory.trim(0)
+        return encode(self, commands)
+
+    monkeypatch.setattr(queue.Queue, "_encode", encode_while_a_finalizer_runs)
+    assert total.numpy().item() == 1
+
+
 def test_eight_threads_share_a_kernel_and_a_recording(axpy):
     double = record(lambda x: axpy(x, x), zeros(64))
 

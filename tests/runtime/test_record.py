@@ -1,3 +1,7 @@
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -63,6 +67,35 @@ def test_tensors_made_inside_start_anew_on_each_replay(axpy):
     assert [list(map(values, each)) for each in (first, second)] == [[[2], [5], [6]], [[11], [14], [15]]]
 
 
+def test_a_host_array_that_is_updated_in_place_starts_anew_on_each_replay(add_into):
+    inner = record(add_into, zeros(1), zeros(1))
+    for update in (add_into, inner):
+        replay = record(lambda x, update=update: update(np.float32([5]), x), zeros(1))
+        first, second = replay(tensor([1.0])), replay(tensor([10.0]))
+        assert (values(first), values(second)) == ([6], [15])
+
+
+def test_other_threads_run_at_once_while_one_traces(axpy):
+    with ThreadPoolExecutor(1) as pool:
+        replay = record(lambda x: axpy(x, pool.submit(axpy, [1], [2]).result(timeout=30)), zeros(1))
+    assert values(replay(tensor([1.0]))) == [4]
+
+
+def test_a_call_on_another_device_cannot_slip_out_of_the_trace(own_wgpu_device):
+    other = zeros(1, device=own_wgpu_device)
+    with pytest.raises(InputError, match="traces one device"):
+        record(lambda x: other.copy_from([1]), zeros(1))
+    assert values(other) == [0]
+
+
+def test_a_recording_holds_no_buffer_that_the_pool_dropped(axpy):
+    replay = record(lambda x: axpy(x, x), zeros(1000))
+    buffer = weakref.ref(replay(zeros(1000))._allocation.buffer.native)
+    open_device()._memory.trim(0)
+    gc.collect()
+    assert buffer() is None
+
+
 def test_recordings_nest(axpy):
     double = record(lambda x: axpy(x, x), zeros(1))
     assert values(record(lambda x: double(double(double(x))), zeros(1))(tensor([1.0]))) == [8]
@@ -91,6 +124,8 @@ def test_misuse_is_named(axpy):
         (lambda: leaked[0].numpy(), "inside record"),
         (lambda: axpy(leaked[0], leaked[0]), "inside record"),
         (lambda: record(lambda x: axpy(x, leaked[0]), zeros(2)), "another record"),
+        (lambda: record(lambda x: leaked[0], zeros(2)), "another record"),
+        (lambda: record(zeros(2)), "takes a function"),
         (lambda: record(lambda x: x.numpy(), zeros(2)), "cannot be read"),
         (lambda: record(lambda x: axpy([1], [2]), zeros(2)), "at least one Tensor"),
         (lambda: record(lambda x: 3, zeros(2)), "not int"),

@@ -41,6 +41,7 @@ def test_transfers_in_many_chunks_and_threads(dtype, monkeypatch):
 def test_python_values_and_casts():
     assert tensor([0.5, 1]).dtype == np.float32
     assert tensor([1, 2]).dtype == np.int64
+    assert tensor([2**63 + 1, 1], "uint64").numpy().tolist() == [2**63 + 1, 1]
     assert tensor([1, 2], "uint8").numpy().tolist() == [1, 2]
     assert tensor(tensor([1.5]), np.float16).numpy().tolist() == [1.5]
 
@@ -55,6 +56,9 @@ def test_python_values_and_casts():
         (lambda: tensor([[1], [2, 3]]), "cannot be read as an array"),
         (lambda: tensor("text"), "must hold numbers"),
         (lambda: tensor([2**70]), "at most 64 bits"),
+        (lambda: tensor([2**63 + 1, -1]), "at most 64 bits"),
+        (lambda: tensor(np.zeros(2, "f4,f4"), "float32"), "must hold numbers"),
+        (lambda: tensor(range(10**30)), "must hold numbers|cannot be read"),
         (lambda: zeros((2, -1)), "negative"),
         (lambda: zeros((2.5,)), "sequence of integers"),
         (lambda: zeros(2, "float33"), "float33"),
@@ -75,6 +79,8 @@ def test_bad_input_is_named(make, message):
 def test_a_tensor_past_the_buffer_limit_names_it():
     with pytest.raises(DeviceError, match="maxBufferSize"):
         zeros((2**25, 2**25))
+    with pytest.raises(DeviceError, match="maxBufferSize"):
+        tensor(np.broadcast_to(np.float32([1, 2]), (2**45, 2)))
 
 
 def test_a_view_shares_memory_and_outlives_its_base():
@@ -122,6 +128,21 @@ def test_buffers_are_shared_with_the_callers_wgpu_code(axpy_folder, own_wgpu_dev
     y.free()
     assert zeros(2, device=device).buffer is not ours
     synchronize(device=device)
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_a_write_leaves_the_rest_of_the_callers_buffer_alone(own_wgpu_device, count):
+    device = own_wgpu_device
+    theirs = device.create_buffer_with_data(data=np.full(20, 7, np.float32), usage=USAGE)
+    Tensor.from_buffer(theirs, count, "float32", device=device).copy_from(np.ones(count))
+    assert np.frombuffer(device.queue.read_buffer(theirs), np.float32).tolist() == [1] * count + [7] * (20 - count)
+
+
+def test_a_shared_buffer_shows_nothing_of_an_earlier_tensor(own_wgpu_device):
+    device = own_wgpu_device
+    tensor(np.full(128, 7, np.float32), device=device).free()
+    buffer = tensor(np.ones(100, np.float32), device=device).buffer
+    assert np.frombuffer(device.queue.read_buffer(buffer), np.float32).tolist() == [1] * 100 + [0] * 28
 
 
 def test_unfit_buffers_and_tensors_of_another_device_are_refused(axpy, own_wgpu_device):

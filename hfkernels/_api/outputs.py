@@ -1,0 +1,15 @@
+"""The named tuple that a kernel with several outputs returns."""
+
+from collections import namedtuple
+from functools import lru_cache
+from typing import Any
+
+
+def named_outputs(names: tuple[str, ...], *values: object) -> Any:
+    return _tuple_type(names)(*values)
+
+
+@lru_cache
+def _tuple_type(names: tuple[str, ...]) -> Any:
+    fields = namedtuple("Outputs", names, rename=True)  # type: ignore[misc]
+    return type("Outputs", (fields,), {"__slots__": (), "__reduce__": lambda self: (named_outputs, (names, *self))})
