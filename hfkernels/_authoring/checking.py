@@ -1,5 +1,6 @@
 """Finds all that is wrong with a kernel, short of running it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -144,11 +145,10 @@ class _Calls:
         report.shaders = len(self._compiled)
         # A fault that was found in the text shows again in every call.
         known = tuple(problem.message for problem in report.errors)
+        has_undefined_names = any("is not defined" in message for message in known)
         for problem, names in self._found.values():
             more = f" and {len(names) - 1} more" if len(names) > 1 else ""
-            is_known_name = "unknown name or function" in problem.message and any(
-                "not defined" in each for each in known
-            )
+            is_known_name = has_undefined_names and re.search(": unknown (name|function) ", problem.message)
             if not (is_known_name or problem.message.endswith(known)):
                 report.problems.append(replace(problem, place=problem.place.replace(_MORE, more)))
         if report.errors and not any(report.variants.values()):
