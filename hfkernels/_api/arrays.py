@@ -26,8 +26,10 @@ _MOST_ELEMENTS = 2**60
 def as_array(value: Any, name: str) -> Array:
     """`value` in native byte order, sharing its memory where that is possible."""
     if type(value) is not np.ndarray:
+        if isinstance(value, np.ndarray) and np.ma.is_masked(value):
+            raise InputError(f"{name} has masked entries, which kernels do not skip: call .filled() on it")
         try:
-            value = _from_dlpack(value, name) if hasattr(value, "__dlpack_device__") else _from_python(value)
+            value = _from_dlpack(value, name) if hasattr(value, "__dlpack_device__") else _from_python(value, name)
         except InputError:
             raise
         except (TypeError, ValueError, RuntimeError, BufferError, OverflowError, MemoryError) as error:
@@ -38,13 +40,15 @@ def as_array(value: Any, name: str) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def _from_python(value: Any) -> Array:
+def _from_python(value: Any, name: str) -> Array:
     array = np.asarray(value)
-    # NumPy rounds a list to float64 when only some of its integers are past int64.
-    if type(value) in UNTYPED and array.dtype == np.float64 and (array >= 2.0**63).any():
+    # NumPy makes float64 of a list that mixes large integers with floats, or with integers past int64.
+    if type(value) in UNTYPED and array.dtype == np.float64 and (abs(array) >= 2.0**53).any():
         items = np.array(value, object)
-        if all(isinstance(item, (int, np.integer)) for item in items.flat):
-            return items.astype(np.uint64) if array.min() >= 0 else items
+        if all(isinstance(item, (int, np.integer)) for item in items.flat) and array.min() >= 0:
+            return items.astype(np.uint64)
+        if (rounded := (items != array) & np.isfinite(array)).any():
+            raise InputError(f"{first_entry(items, rounded, name)[0]} would be rounded: give {name} as a NumPy array")
     return array
 
 

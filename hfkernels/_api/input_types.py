@@ -34,6 +34,8 @@ def type_python_values(contract: Contract, name: str, values: Array, typed: Mapp
     if set(allowed) <= INTEGERS and values.dtype.kind in "iu" and (len(allowed) == 1 or {*allowed} <= {*_INDEX_TYPES}):
         # Left wide, so that a bad index is reported as one and not as a failed cast.
         return values
+    if values.dtype.kind == "b" and set(allowed) <= set(_INDEX_TYPES):
+        raise InputError(f"{name} takes integers, not booleans: np.flatnonzero() gives the positions of a mask")
     if bound:
         return cast(values, bound[0], name)
     if values.dtype.kind == "b" and "bool" in allowed:

@@ -56,7 +56,7 @@ class Device:
         self._memory = DevicePool(self.driver, self.capabilities.limits["maxBufferSize"], self._forget)
         self._pipelines = Pipelines(self.driver, self.capabilities)
         self._transfers = Transfers(self.driver, self.queue)
-        self._shared = SharedBuffers(native, self._pipelines, self.queue)
+        self._shared = SharedBuffers(native, self._memory, self._pipelines, self.queue)
         self._bound: dict[tuple[object, ...], list[Command]] = {}
         self._replays: weakref.WeakSet[Replay] = weakref.WeakSet()
         self.prepare_conversion = lru_cache(self._prepare_conversion)

@@ -92,6 +92,13 @@ class DevicePool(Pool):
         super().__init__(largest)
         self._driver = driver
         self._on_drop = on_drop
+        # Held here too. The collector releases a wgpu buffer that only a reference cycle holds, though it is then idle.
+        self._owned: set[Buffer] = set()
+
+    def disown(self, buffer: Buffer) -> None:
+        """Never reuse this buffer: it goes when its last holder does."""
+        buffer.shared = True
+        self._owned.discard(buffer)
 
     @property
     def idle_bytes(self) -> int:
@@ -107,6 +114,7 @@ class DevicePool(Pool):
                 dropped.add(idle.pop(0))
                 excess -= size
         if dropped:
+            self._owned -= dropped
             self._on_drop(dropped)
 
     def _create(self, size: int) -> Buffer:
@@ -118,4 +126,6 @@ class DevicePool(Pool):
             return self._allocate(size)
 
     def _allocate(self, size: int) -> Buffer:
-        return Buffer(self._driver.create_buffer("tensor", size, TENSOR_USAGE), size)
+        buffer = Buffer(self._driver.create_buffer("tensor", size, TENSOR_USAGE), size)
+        self._owned.add(buffer)
+        return buffer

@@ -4,7 +4,7 @@ import weakref
 
 from hfkernels._dtypes import Layout
 from hfkernels._errors import InputError
-from hfkernels._gpu.memory import TENSOR_USAGE, Allocation, Buffer, byte_size, native_of
+from hfkernels._gpu.memory import TENSOR_USAGE, Allocation, Buffer, DevicePool, byte_size, native_of
 from hfkernels._gpu.native import Handle, wgpu
 from hfkernels._gpu.pipelines import Pipelines
 from hfkernels._gpu.queue import Queue, clear_command
@@ -13,8 +13,9 @@ from hfkernels._gpu.queue import Queue, clear_command
 class SharedBuffers:
     """One buffer always has one allocation, so that aliases are seen. Its callers hold the device's lock."""
 
-    def __init__(self, device: Handle, pipelines: Pipelines, queue: Queue) -> None:
+    def __init__(self, device: Handle, memory: DevicePool, pipelines: Pipelines, queue: Queue) -> None:
         self._device = device
+        self._memory = memory
         self._pipelines = pipelines
         self._queue = queue
         self._allocations: weakref.WeakValueDictionary[int, Allocation] = weakref.WeakValueDictionary()
@@ -26,7 +27,7 @@ class SharedBuffers:
         if used < buffer.size:
             self._queue.add([clear_command(native, used, buffer.size - used)])
         self._allocations[id(native)] = allocation
-        buffer.shared = True
+        self._memory.disown(buffer)
 
     def adopt(self, native: Handle, layout: Layout) -> Allocation:
         if not isinstance(native, wgpu.GPUBuffer):

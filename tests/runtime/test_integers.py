@@ -25,6 +25,11 @@ def test_an_index_port_takes_any_integers(tmp_path, port, dtype):
         assert (result.dtype, result.tolist()) == (port, values.tolist())
 
 
+def test_a_mask_is_not_taken_for_indices(tmp_path):
+    with pytest.raises(InputError, match="not booleans"):
+        passing(tmp_path, {"dtype": "int32"}, {"dtype": "int32"})([True, False])
+
+
 def test_host_values_that_do_not_fit_are_named(tmp_path):
     with pytest.raises(InputError, match=r"x\[5\] = 2147483648 does not fit the port's int32"):
         passing(tmp_path / "a", {"dtype": "int32"}, {"dtype": "int32"})(WIDE)

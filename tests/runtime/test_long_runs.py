@@ -1,5 +1,6 @@
 """Caches, the pool and threads."""
 
+import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -64,6 +65,16 @@ def test_out_of_memory_drops_idle_buffers_and_then_is_an_error_that_passes(axpy,
     with pytest.raises(DeviceError, match="cannot allocate 8,388,608 bytes on the GPU: Not enough memory left"):
         zeros(2 << 20)
     assert (kept.shape, axpy([1], [2]).tolist()) == ((1 << 20,), [3])
+
+
+def test_the_buffer_of_a_tensor_in_a_reference_cycle_can_be_reused():
+    open_device()._memory.trim(0)
+    cycle = [tensor(np.ones(100, np.float32))]
+    cycle.append(cycle)
+    synchronize()
+    del cycle
+    gc.collect()
+    assert tensor(np.arange(100, dtype=np.float32)).numpy().tolist() == list(range(100))
 
 
 def test_freeing_in_the_middle_of_a_submit_runs_nothing_twice(add_into, monkeypatch):

@@ -40,6 +40,7 @@ def test_transfers_in_many_chunks_and_threads(dtype, monkeypatch):
 
 def test_python_values_and_casts():
     assert tensor([0.5, 1]).dtype == np.float32
+    assert tensor([1e30, 1, np.nan, np.inf]).dtype == np.float32
     assert tensor([1, 2]).dtype == np.int64
     assert tensor([2**63 + 1, 1], "uint64").numpy().tolist() == [2**63 + 1, 1]
     assert tensor([1, 2], "uint8").numpy().tolist() == [1, 2]
@@ -56,7 +57,9 @@ def test_python_values_and_casts():
         (lambda: tensor([[1], [2, 3]]), "cannot be read as an array"),
         (lambda: tensor("text"), "must hold numbers"),
         (lambda: tensor([2**70]), "at most 64 bits"),
-        (lambda: tensor([2**63 + 1, -1]), "at most 64 bits"),
+        (lambda: tensor([2**63 + 1, -1]), "would be rounded"),
+        (lambda: tensor([2**53 + 1, 1.0], "int64"), r"array\[0\] = 9007199254740993 would be rounded"),
+        (lambda: tensor(np.ma.array([1, 2], mask=[True, False])), "masked entries"),
         (lambda: tensor(np.zeros(2, "f4,f4"), "float32"), "must hold numbers"),
         (lambda: tensor(range(10**30)), "must hold numbers|cannot be read"),
         (lambda: zeros((2, -1)), "negative"),
