@@ -82,7 +82,10 @@ def matmul_table(repeats: int, shrink: int) -> None:
     for m, k, n in (np.array(PRODUCTS) // shrink).tolist():
         a, b = rng.standard_normal((m, k), np.float32), rng.standard_normal((k, n), np.float32)
         call, operations = partial(matmul, hfkernels.tensor(a), hfkernels.tensor(b)), 2 * m * k * n
-        own, peer = best_rate(call, hfkernels.zeros(1).numpy, operations, repeats), torch_rate(a, b, operations, repeats)
+        own, peer = (
+            best_rate(call, hfkernels.zeros(1).numpy, operations, repeats),
+            torch_rate(a, b, operations, repeats),
+        )
         print(f"| {m} x {k} x {n} | {own:,.0f} | {f'{peer:,.0f}' if peer else 'not installed'} |")
 
 

@@ -16,7 +16,7 @@ def test_hidden_states_match_onnx_runtime():
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     ours, oracle = hfkernels.onnx.prepare(path), onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     rng = np.random.default_rng(0)
-    for lengths in [1], [16], [7, 2, 0], [70, 33]:
+    for lengths in [1], [16], [7, 2, 0], [41, 9]:
         mask = np.int64(np.arange(max(lengths)) < np.array(lengths)[:, None])
         ids, types = rng.integers(30522, size=mask.shape), rng.integers(2, size=mask.shape)
         feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}

@@ -30,9 +30,12 @@ def test_matmul(variant, left, right):
     assert_close(kernel("MatMul").bind(variant=variant)(a, b), np.float64(a) @ b)
 
 
-def test_a_product_large_enough_for_the_largest_tiles():
-    a, b = sample(2100, 36), sample(36, 1028)
-    assert_close(kernel("MatMul")(a, b), np.float64(a) @ b)
+@pytest.mark.parametrize(
+    ("rows", "tunables"), [(2100, {"ALWAYS_UNROLL": True}), (70, {"LANES_ACROSS": 12, "LANES_DOWN": 5})]
+)
+def test_the_largest_tiles_and_odd_ones(rows, tunables):
+    a, b = sample(rows, 36), sample(36, 1028)
+    assert_close(kernel("MatMul").bind(variant="tiled", tunables=tunables)(a, b), np.float64(a) @ b)
 
 
 @VARIANTS
