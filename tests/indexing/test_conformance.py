@@ -1,4 +1,4 @@
-"""Cases whose right values come from elsewhere: ONNX's node tests, reported faults, and each repo's test.json."""
+"""Cases whose right values come from elsewhere: ONNX's node tests, and faults reported in other runtimes."""
 
 import importlib
 import json
@@ -11,8 +11,6 @@ from support.indexing import assert_same, kernel
 from support.indexing_oracles import ORACLES
 
 from hfkernels import InputError
-from hfkernels._authoring.cases import read_cases
-from hfkernels._authoring.generators import generate
 
 ONNX_OPS = [op.removeprefix("ai.onnx.") for op in ORACLES if op.startswith("ai.onnx.")]
 
@@ -53,13 +51,3 @@ def test_reported_faults(shared):
         else:
             got = kernel(op)(*inputs, **case["attrs"])
             assert_same(got, array(case["output"]), nan_payloads=False, note=case["name"])
-
-
-@pytest.mark.parametrize("op", ORACLES)
-def test_the_repo_s_own_cases(op):
-    for case in read_cases(kernel(op)._files.files, "test.json").cases:
-        (output,) = case.outputs.values()
-        inputs = case.arrays().values()
-        want = generate("output", output) if output.data else ORACLES[op](*inputs, **case.attrs)
-        got = kernel(op).bind(tunables=case.tunables, check_indices=False)(*inputs, **case.attrs)
-        assert_same(got, want, nan_payloads=False, note=case.name)

@@ -68,6 +68,17 @@ def test_extremes(dtype, values, reduction, want):
     check_variants(ELEMENTS, inputs, {"reduction": reduction}, want=np.array([want], dtype))
 
 
+@pytest.mark.parametrize("variant", ["tile", "atomic"])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_the_nan_that_max_gives_does_not_depend_on_who_met_it(dtype, variant):
+    marked = np.array([np.nan], dtype).view(f"u{np.dtype(dtype).itemsize}") | 0x55
+    updates = np.append(marked.view(dtype).repeat(2), np.ones(1, dtype))
+    got = kernel(ELEMENTS).bind(variant=variant)(
+        np.full(2, -np.inf, dtype), np.int32([0, 1, 1]), updates, reduction="max"
+    )
+    assert_same(got, np.full(2, np.nan, dtype))
+
+
 @pytest.mark.parametrize("variant", ["tile", "atomic", "sorted"])
 @pytest.mark.parametrize("reduction", ["add", "max"])
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
