@@ -76,9 +76,8 @@ class Queue:
 
     def flush(self) -> None:
         """Submit all, a long sequence in several batches."""
-        # A finalizer that frees a tensor can get here in the middle of a submit, which must not then run twice.
         if self._flushing:
-            return
+            raise DeviceError("a finalizer or signal handler cannot use the GPU in the middle of a submit")
         try:
             self._flushing = True
             while self._commands or self._has_writes:

@@ -77,13 +77,15 @@ def test_the_buffer_of_a_tensor_in_a_reference_cycle_can_be_reused():
     assert tensor(np.arange(100, dtype=np.float32)).numpy().tolist() == list(range(100))
 
 
-def test_freeing_in_the_middle_of_a_submit_runs_nothing_twice(add_into, monkeypatch):
+def test_a_finalizer_in_the_middle_of_a_submit_runs_nothing_twice(add_into, monkeypatch):
     total, one, encode = zeros(1), tensor([1.0]), queue.Queue._encode
     add_into(total, one)
-    zeros(1000).free()
 
     def encode_while_a_finalizer_runs(self, commands):
-        open_device()._memory.trim(0)
+        monkeypatch.undo()
+        one.free()
+        with pytest.raises(DeviceError, match="finalizer"):
+            total.numpy()
         return encode(self, commands)
 
     monkeypatch.setattr(queue.Queue, "_encode", encode_while_a_finalizer_runs)

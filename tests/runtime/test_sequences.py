@@ -102,7 +102,8 @@ class Sequence:
         self.live.append(Pair(type(pair.resident).from_buffer(buffer, count, "int32"), pair.array))
 
     def settle(self, _):
-        self.rng.choice([synchronize, lambda: open_device()._memory.trim(0)])()
+        with open_device().lock:
+            self.rng.choice([synchronize, lambda: open_device()._memory.trim(0)])()
 
     def retire(self):
         pair = self.live.pop(self.rng.randrange(len(self.live)))
