@@ -179,7 +179,7 @@ class Device:
             shared = [buffer for buffer in (*replay.captured, *[each.buffer for each in given]) if buffer.shared]
             for buffer in shared:
                 self._shared.usable(buffer)
-            self.queue.add(replay.commands(given + new, self.queue), replay.touched_bytes)
+            self._enqueue(replay, replay.commands(given + new))
             if shared:
                 self.queue.flush()
             return new
@@ -199,10 +199,7 @@ class Device:
         for buffer in buffers:
             self._shared.usable(buffer)
         commands = program.commands(buffers)
-        if not program.validated:
-            self.queue.validate(commands)
-            program.validated = True
-        self.queue.add(commands, program.touched_bytes)
+        self._enqueue(program, commands)
         if any(buffer.shared for buffer in buffers):
             # Its other user may read or destroy it as soon as this call returns.
             self.queue.flush()
@@ -210,6 +207,13 @@ class Device:
             if len(self._bound) >= _MOST_BOUND_CALLS:
                 del self._bound[next(iter(self._bound))]
             self._bound[program, *buffers] = commands
+
+    def _enqueue(self, work: Program | Replay, commands: list[Command]) -> None:
+        if work.is_tried:
+            self.queue.add(commands, work.touched_bytes)
+        else:
+            self.queue.add_untried(commands)
+            work.is_tried = True
 
     def _unbind(self, buffers: set[Buffer]) -> None:
         self._bound = {key: commands for key, commands in self._bound.items() if buffers.isdisjoint(key)}

@@ -21,7 +21,8 @@ class Program:
         self.returned = 0
         self.written: set[int] = set()
         self.touched_bytes = 0
-        self.validated = False
+        #: Whether wgpu is known to take its commands. It always takes copies and clears.
+        self.is_tried = True
         self._copies: list[tuple[int, int, int]] = []
         self._clears: list[tuple[int, int]] = []
 
@@ -65,6 +66,7 @@ class PlanProgram(Program):
         self, plan: Plan, given_outputs: Collection[str], driver: Driver, pipelines: Pipelines, pool: Pool, queue: Queue
     ) -> None:
         super().__init__()
+        self.is_tried = False
         self._pipelines = pipelines
         compiled = [pipelines.get(dispatch) for dispatch in plan.dispatches]
         slots = self._assign_slots(plan, given_outputs, pool)

@@ -70,9 +70,17 @@ class Queue:
         # wgpu keeps a host copy of each write until a submit, so writes count for much more than their size.
         self.add((), 64 * max(len(data), 1 << 16))
 
-    def validate(self, commands: Sequence[Command]) -> None:
-        """Raise now what the batch that holds these commands would raise later."""
-        lib.wgpuCommandBufferRelease(self._encode(commands))
+    def add_untried(self, commands: Sequence[Command]) -> None:
+        """Submit commands that may be faulty on their own, so that a fault is raised now and harms no other work.
+
+        They cannot be encoded just on trial: wgpu frees a command buffer, and all that it binds, only once it has run.
+        """
+        if self.held:
+            self.add(commands)
+            return
+        if self._commands:
+            self.flush()
+        self._send([self._encode(commands)], 0)
 
     def flush(self) -> None:
         """Submit all, a long sequence in several batches."""
@@ -93,6 +101,10 @@ class Queue:
             # Tensors that this batch should have made are already in their callers' hands.
             self._driver.on_loss(f"this device can no longer be used ({error})")
             raise
+        self._send(batch, count)
+
+    def _send(self, batch: list[Handle], count: int) -> None:
+        """Submit a batch that holds the first `count` gathered commands."""
         # Python raises KeyboardInterrupt only as a call returns, so the batch runs exactly once.
         try:
             lib.wgpuQueueSubmit(self._queue, 1, batch)

@@ -7,7 +7,7 @@ from typing import TypeVar
 from hfkernels._errors import InputError
 from hfkernels._gpu.memory import Allocation, Buffer, Pool
 from hfkernels._gpu.program import Program
-from hfkernels._gpu.queue import Command, Queue
+from hfkernels._gpu.queue import Command
 
 Result = TypeVar("Result")
 
@@ -70,7 +70,7 @@ class Replay:
         scratch = trace.stand_ins.difference(self._variable)
         self._own = trace.captured | {buffer: trace.memory.take(buffer.size) for buffer in scratch}
         self._bound: dict[tuple[Buffer, ...], list[Command]] = {}
-        self._validated = False
+        self.is_tried = False
         self.captured = list(trace.captured)
         self.result_sizes = [buffer.size for buffer in results]
         self.writes_parameter = [buffer in trace.written for buffer in parameters]
@@ -84,7 +84,7 @@ class Replay:
             raise InputError("a tensor that the recording updates in place was passed twice, or is also captured by it")
         return [(program, [actual[buffer] for buffer in buffers]) for program, buffers in self._trace.steps]
 
-    def commands(self, allocations: Sequence[Allocation], queue: Queue) -> list[Command]:
+    def commands(self, allocations: Sequence[Allocation]) -> list[Command]:
         key = tuple(allocation.buffer for allocation in allocations)
         commands = self._bound.get(key)
         if commands is None:
@@ -93,9 +93,6 @@ class Replay:
                 for program, slots in self.steps(allocations)
                 for command in program.commands([allocation.buffer for allocation in slots])
             ]
-            if not self._validated:
-                queue.validate(commands)
-                self._validated = True
             if len(self._bound) >= _MOST_BOUND:
                 del self._bound[next(iter(self._bound))]
             self._bound[key] = commands

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import wgpu
 from support.small_kernels import write_axpy
+from wgpu.backends.wgpu_native._helpers import generate_report
 
 from hfkernels import DeviceError, get_local_kernel, record, synchronize, tensor, zeros
 from hfkernels._api import calls
@@ -45,6 +46,18 @@ def test_varying_shapes_compile_nothing_and_leave_little_idle_memory(axpy):
         axpy(x, x)
     assert device.pipelines_compiled == compiled
     assert device._memory.idle_bytes <= 64 << 20
+
+
+def test_new_shapes_and_recordings_leave_no_command_buffers_behind(axpy):
+    def alive():
+        synchronize()
+        return generate_report()["hub"]["commandBuffers"]["kept"]
+
+    before = alive()
+    for count in range(7000, 7010):
+        x = zeros(count)
+        axpy(x, x), record(lambda x: axpy(x, x), x)(x)
+    assert alive() == before
 
 
 def test_out_of_memory_drops_idle_buffers_and_then_is_an_error_that_passes(axpy, monkeypatch):

@@ -106,6 +106,23 @@ def test_a_lost_device_is_an_error_and_then_replaced(run, first_use):
     assert result == "[3.]"
 
 
+def test_work_that_wgpu_refuses_fails_alone(run):
+    *errors, result = run(
+        """
+        from hfkernels._gpu import program
+        x = tensor([1.0])
+        queued = [axpy(x, x), axpy(x, x)]
+        launch = program.Launch
+        program.Launch = lambda pipeline, group, x, y, z: launch(pipeline, group, x, 2**32 - 1, z)
+        fails(lambda: axpy(x, x, alpha=2))
+        fails(lambda: record(lambda x: axpy(x, x, alpha=3), x)(x))
+        print(queued[1].numpy())
+        """
+    )
+    assert [line.startswith("DeviceError cannot run on the GPU") for line in errors] == [True, True]
+    assert result == "[2.]"
+
+
 def test_a_device_that_is_lost_while_it_works(run):
     error, result = run(
         """
@@ -199,7 +216,7 @@ def test_a_forked_child_gets_an_error_and_the_parent_goes_on(run):
     source = """
         x = tensor([1.0])
         replay = record(lambda x: axpy(x, x), x)
-        queued = [axpy(x, x), replay(x)]
+        queued = [replay(x), replay(x)]
 
         def use():
             fails(lambda: axpy(x, x)), fails(x.numpy), fails(lambda: zeros(1)), fails(lambda: axpy([1], [2]))
