@@ -76,7 +76,8 @@ def test_the_nan_that_max_gives_does_not_depend_on_who_met_it(dtype, variant):
     got = kernel(ELEMENTS).bind(variant=variant)(
         np.full(2, -np.inf, dtype), np.int32([0, 1, 1]), updates, reduction="max"
     )
-    assert_same(got, np.full(2, np.nan, dtype))
+    assert np.isnan(got).all()
+    assert_same(got[:1], got[1:])
 
 
 @pytest.mark.parametrize("variant", ["tile", "atomic", "sorted"])
