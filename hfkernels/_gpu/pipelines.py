@@ -10,12 +10,23 @@ from hfkernels._plan.values import Access, Capabilities, Dispatch
 from hfkernels._wgsl import ShaderError, adapt
 
 _MOST_PIPELINES = 1024
+#: What WebGPU guarantees for maxDynamicUniformBuffersPerPipelineLayout.
+_MOST_DYNAMIC_UNIFORMS = 8
+
+
+def dynamic_positions(accesses: Sequence[Access]) -> list[int]:
+    """The uniforms whose offsets are given with each dispatch, so that the rounds of a loop share one bind group.
+
+    With a group for each of 65,535 rounds, lavapipe crashes the process.
+    """
+    return [position for position, access in enumerate(accesses) if access == "uniform"][:_MOST_DYNAMIC_UNIFORMS]
 
 
 class Pipeline(NamedTuple):
     #: A C handle that keeps the pipeline alive.
     handle: Handle
     layout: Handle
+    dynamic: list[int]
 
 
 class Pipelines:
@@ -50,8 +61,13 @@ class Pipelines:
 
     def _create_layout(self, accesses: tuple[Access, ...]) -> Handle:
         # Explicit, because an automatic layout leaves out the bindings that a shader does not use.
+        dynamic = dynamic_positions(accesses)
         entries = [
-            {"binding": position, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": access}}
+            {
+                "binding": position,
+                "visibility": wgpu.ShaderStage.COMPUTE,
+                "buffer": {"type": access, "has_dynamic_offset": position in dynamic},
+            }
             for position, access in enumerate(accesses)
         ]
         with self._errors("lay out the bindings"):
@@ -72,7 +88,7 @@ class Pipelines:
                 compute={"module": self._shader_module(code), "entry_point": "main"},
             )
         self.compiled += 1
-        return Pipeline(ffi.gc(pipeline._internal, lambda _, owner=pipeline: None), layout)
+        return Pipeline(ffi.gc(pipeline._internal, lambda _, owner=pipeline: None), layout, dynamic_positions(accesses))
 
     def _shader_module(self, code: str) -> Handle:
         text = ffi.from_buffer(code.encode(errors="replace"))

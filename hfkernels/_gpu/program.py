@@ -74,11 +74,13 @@ class PlanProgram(Program):
         self._passes = []
         for dispatch, pipeline in zip(plan.dispatches, compiled, strict=True):
             # Slot -1 is the uniform buffer.
+            starts = {at: offsets[b.uniform] for at, b in enumerate(dispatch.bindings) if b.access == "uniform"}
+            dynamic = [starts.pop(at) for at in pipeline.dynamic]
             ranges = tuple(
-                (-1, offsets[b.uniform], len(b.uniform)) if b.access == "uniform" else (slots[b.resource], 0, b.size)
-                for b in dispatch.bindings
+                (-1, starts.get(at, 0), len(b.uniform)) if b.access == "uniform" else (slots[b.resource], 0, b.size)
+                for at, b in enumerate(dispatch.bindings)
             )
-            self._passes.append((pipeline, ranges, dispatch.grid))
+            self._passes.append((pipeline, ranges, dynamic, dispatch.grid))
             self.written.update(slots[b.resource] for b in dispatch.bindings if b.access == "storage")
             self.touched_bytes += sum(size for _, _, size in ranges)
 
@@ -116,10 +118,10 @@ class PlanProgram(Program):
         natives = [*natives, self._uniforms]
         groups: dict[object, Handle] = {}
         launches = []
-        for pipeline, ranges, grid in self._passes:
+        for pipeline, ranges, offsets, grid in self._passes:
             key = (pipeline.layout, ranges)
             if key not in groups:
                 bound = [(natives[slot], offset, size) for slot, offset, size in ranges]
                 groups[key] = self._pipelines.bind_group(pipeline.layout, bound)
-            launches.append(Launch(pipeline.handle, groups[key], *grid))
+            launches.append(Launch(pipeline.handle, groups[key], offsets, *grid))
         return launches

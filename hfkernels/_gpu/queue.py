@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hfkernels._errors import DeviceError
 from hfkernels._gpu.native import Driver, Handle, checked_lib, ffi, lib
+from hfkernels._gpu.signals import Signal
 
 #: A batch is submitted at either size, so that the GPU works while the host prepares the next.
 _BATCH_COMMANDS = 48
@@ -20,6 +21,8 @@ class Launch(NamedTuple):
 
     pipeline: Handle
     bind_group: Handle
+    #: Where each dynamic uniform of the group starts.
+    offsets: list[int]
     x: int
     y: int
     z: int
@@ -117,13 +120,20 @@ class Queue:
         if self._in_flight >= _MOST_IN_FLIGHT:
             self.wait()
 
-    def wait(self, until: Callable[[], object] = bool) -> None:
-        """Wait for `until()`, or else for all submitted work. Polling, unlike a blocking wait, lets Ctrl-C in."""
+    def wait(self) -> None:
+        """Wait for all submitted work. A poll's own result is no guide: it is true even while work is running."""
+        done = Signal("WGPUQueueWorkDoneCallback")
+        lib.wgpuQueueOnSubmittedWorkDone(self._queue, done.info)
+        self.wait_for(done)
+        self._in_flight = 0
+
+    def wait_for(self, signal: Signal) -> int:
+        """The signal's status. Polling, unlike a blocking wait, lets Ctrl-C in."""
         started = time.perf_counter()
-        while not until():
-            if lib.wgpuDevicePoll(self._device, False, ffi.NULL):
-                self._in_flight = 0
-                return
+        while True:
+            lib.wgpuDevicePoll(self._device, False, ffi.NULL)
+            if (status := signal.status()) is not None:
+                return status
             waited = time.perf_counter() - started
             if waited > _SPIN_SECONDS:
                 time.sleep(min(waited / 100, 0.002))
@@ -137,13 +147,13 @@ class Queue:
             try:
                 for command in commands:
                     if isinstance(command, tuple):
-                        pipeline, group, x, y, z = command
+                        pipeline, group, offsets, x, y, z = command
                         if compute is None:
                             compute, current = lib.wgpuCommandEncoderBeginComputePass(encoder, null), None
                         if pipeline is not current:
                             set_pipeline(compute, pipeline)
                             current = pipeline
-                        set_group(compute, 0, group, 0, null)
+                        set_group(compute, 0, group, len(offsets), offsets or null)
                         dispatch(compute, x, y, z)
                     else:
                         compute = _end_pass(compute)

@@ -13,15 +13,13 @@ from numpy.typing import NDArray
 from hfkernels._errors import DeviceError
 from hfkernels._gpu.native import Driver, Handle, Usage, checked_lib, ffi, lib
 from hfkernels._gpu.queue import Queue, copy_command
+from hfkernels._gpu.signals import Signal
 from hfkernels._parallel import map_slices
 
 _CHUNK_BYTES = 32 << 20
 _CHUNKS_IN_FLIGHT = 2
 #: Up to this size, wgpu's own upload is quicker than a submit of ours.
 _DIRECT_UPLOAD_BYTES = 2 << 20
-
-# wgpu may still call the callback of a staging buffer that was given up.
-_callbacks_of_abandoned_buffers: list[Handle] = []
 
 
 class _Staging:
@@ -34,23 +32,15 @@ class _Staging:
         self.size = size
         self._queue = queue
         self._mode = lib.WGPUMapMode_Read if for_reading else lib.WGPUMapMode_Write
-        self._statuses: list[int] = []
-        # The callback runs no Python code, where a Ctrl-C would be swallowed. It ignores all but its first argument.
-        self.callback = ffi.callback("void(int)", self._statuses.append)
-        self._callback_info = ffi.new("WGPUBufferMapCallbackInfo *")
-        self._callback_info.mode = lib.WGPUCallbackMode_AllowProcessEvents
-        self._callback_info.callback = ffi.cast("WGPUBufferMapCallback", self.callback)
 
     def request_map(self, size: int) -> None:
-        self._statuses.clear()
+        self._granted = Signal("WGPUBufferMapCallback")
         with self._errors("map a staging buffer"):
-            checked_lib.wgpuBufferMapAsync(self.buffer._internal, self._mode, 0, size, self._callback_info[0])
+            checked_lib.wgpuBufferMapAsync(self.buffer._internal, self._mode, 0, size, self._granted.info)
 
     def exchange(self, array: NDArray[Any], stored: np.dtype[Any]) -> None:
         """Once the map is granted, fill `array` from the buffer or the buffer from `array`, and unmap."""
-        while not self._statuses:
-            self._queue.wait(self._statuses.__len__)
-        if self._statuses != [lib.WGPUMapAsyncStatus_Success]:
+        if self._queue.wait_for(self._granted) != lib.WGPUMapAsyncStatus_Success:
             raise DeviceError("cannot map a staging buffer: the device was lost or is out of memory")
         size = _padded(array.size * stored.itemsize)
         mapped = np.frombuffer(ffi.buffer(lib.wgpuBufferGetMappedRange(self.buffer._internal, 0, size), size), stored)
@@ -120,11 +110,7 @@ class Transfers:
         self._rings[for_reading] = []
         while len(ring) < depth:
             ring.append(_Staging(self._driver, self._queue, size, for_reading=for_reading))
-        try:
-            yield ring
-        except BaseException:
-            _callbacks_of_abandoned_buffers.extend(staging.callback for staging in ring)
-            raise
+        yield ring
         self._rings[for_reading] = ring
 
 

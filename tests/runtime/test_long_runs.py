@@ -7,12 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import wgpu
-from support.small_kernels import write_axpy
+from support.small_kernels import COUNT, GRID, write_axpy, write_kernel
 from wgpu.backends.wgpu_native._helpers import generate_report
 
 from hfkernels import DeviceError, get_local_kernel, record, synchronize, tensor, zeros
 from hfkernels._api import calls
 from hfkernels._gpu import gpu_seconds, open_device, queue
+from hfkernels._gpu.native import lib
+from hfkernels._gpu.pipelines import Pipelines
+from hfkernels._gpu.signals import Signal
 
 
 def test_a_repeated_call_is_not_planned_again(tmp_path, monkeypatch):
@@ -103,6 +106,28 @@ def test_a_finalizer_in_the_middle_of_a_submit_runs_nothing_twice(add_into, monk
 
     monkeypatch.setattr(queue.Queue, "_encode", encode_while_a_finalizer_runs)
     assert total.numpy().item() == 1
+
+
+def test_synchronize_leaves_no_work_running(axpy):
+    x, native = zeros(1 << 22), open_device().native
+    for _ in range(20):
+        x = axpy(x, x)
+    synchronize()
+    # Straight from wgpu: on an idle queue, the first poll delivers this callback.
+    done = Signal("WGPUQueueWorkDoneCallback")
+    lib.wgpuQueueOnSubmittedWorkDone(native.queue._internal, done.info)
+    native._poll()
+    assert done.status() == lib.WGPUQueueWorkDoneStatus_Success
+
+
+def test_the_rounds_of_a_long_loop_share_a_bind_group_but_not_uniforms(tmp_path, monkeypatch):
+    fields = [*COUNT["struct"], {"name": "round", "type": "u32", "value": "repeat.index"}]
+    step = {"shader": "main.wgsl.jinja", "bindings": ["x", "y", {"name": "params", "struct": fields}], "dispatch": GRID}
+    variants = [{"passes": [{"repeat": {"count": 500}, "passes": [step]}]}]
+    kernel = get_local_kernel(write_kernel(tmp_path, "y[i] += x[i] * params.round;", variants=variants))
+    groups, bind = [], Pipelines.bind_group
+    monkeypatch.setattr(Pipelines, "bind_group", lambda *arguments: groups.append(1) or bind(*arguments))
+    assert (kernel(np.uint32([2])).item(), len(groups)) == (2 * sum(range(500)), 1)
 
 
 def test_eight_threads_share_a_kernel_and_a_recording(axpy):

@@ -113,7 +113,7 @@ def test_work_that_wgpu_refuses_fails_alone(run):
         x = tensor([1.0])
         queued = [axpy(x, x), axpy(x, x)]
         launch = program.Launch
-        program.Launch = lambda pipeline, group, x, y, z: launch(pipeline, group, x, 2**32 - 1, z)
+        program.Launch = lambda *fields: launch(*fields)._replace(y=2**32 - 1)
         fails(lambda: axpy(x, x, alpha=2))
         fails(lambda: record(lambda x: axpy(x, x, alpha=3), x)(x))
         print(queued[1].numpy())
