@@ -39,7 +39,8 @@ def microseconds(call: Callable[[], object], wait: Callable[[], object] = bool, 
 
 
 def ours(work: Workload, arrays: Arrays) -> Runner:
-    kernel, attrs, resident = builtin(work.op), work.attrs, [hfkernels.tensor(array) for array in arrays]
+    kernel, attrs = builtin(work.op).bind(variant=work.variant), work.attrs
+    resident = [hfkernels.tensor(array) for array in arrays]
 
     def call() -> Any:
         return kernel(*resident, **attrs)

@@ -58,9 +58,9 @@ def resident(workloads: Iterable[Workload]) -> Iterator[Row]:
 
 
 def plain_copy(shrink: int) -> Iterator[Row]:
-    """A scatter of nothing is a copy, whose rate bounds all the large cases."""
+    """With no updates, the variant `direct` is a copy, whose rate bounds all the large cases."""
     work = scatter_workload("copy", f"Plain copy of {256 // shrink} MiB", 16384 // shrink, 4096, 0)
-    yield _compare(work, work.arrays())
+    yield _compare(replace(work, variant="direct"), work.arrays())
 
 
 def transfers(shrink: int) -> Iterator[Row]:

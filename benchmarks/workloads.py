@@ -19,6 +19,7 @@ class Workload:
     op: str
     attrs: dict[str, Any]
     arrays: Callable[[], Arrays]
+    variant: str | None = None
 
 
 def _random(data: tuple[int, ...], indices: tuple[int, ...], high: Any, updates: Any, dtype: str) -> Arrays:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import reprlib
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -69,7 +70,7 @@ def parse_arguments(
     variant: object,
 ) -> Arguments:
     if not (variant is None or isinstance(variant, str)):
-        raise InputError(f"variant must be a variant's id, not {variant!r}")
+        raise InputError(f"variant must be a variant's id, not {reprlib.repr(variant)}")
     operands, args = _split_inputs(contract, as_mapping(inputs, "inputs"))
     input_types = tuple(
         (name, layout_on(device, value, name) if isinstance(value, Tensor) else _host_type(value))

@@ -1,6 +1,7 @@
 """Host data as Python users have it, turned into NumPy arrays without losing anything."""
 
 import operator
+import reprlib
 import sys
 from functools import lru_cache
 from math import prod
@@ -75,10 +76,11 @@ def dtype_name(dtype: Any) -> str:
     """The name of a dtype that a tensor can have."""
     try:
         name = dtype if isinstance(dtype, str) and dtype in STORED else np.dtype(dtype).name
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         name = None
     if name not in STORED or dtype is None:
-        raise InputError(f"a tensor cannot have the dtype {name or dtype!r}; it can have {', '.join(STORED)}")
+        shown = reprlib.repr(name or dtype)
+        raise InputError(f"a tensor cannot have the dtype {shown}; it can have {', '.join(STORED)}")
     return str(name)
 
 
@@ -86,7 +88,7 @@ def as_shape(shape: Any) -> Shape:
     try:
         extents = tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
     except TypeError:
-        raise InputError(f"a shape is a sequence of integers, not {shape!r}") from None
+        raise InputError(f"a shape is a sequence of integers, not {reprlib.repr(shape)}") from None
     if len(extents) > _MOST_AXES:
         raise InputError(f"a tensor has at most {_MOST_AXES} axes, not {len(extents)}")
     if abs(prod(filter(None, extents))) >= _MOST_ELEMENTS:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from hfkernels._api.arguments import Arguments, as_mapping, parse_arguments, sort_names
 from hfkernels._api.calls import Calls
 from hfkernels._api.outputs import named_outputs
@@ -95,7 +97,7 @@ class Kernel:
             check_indices: Whether an out-of-range index in host data is an error. True unless `bind` said otherwise.
         """
         arguments = self._parse(inputs, attrs, outputs, tunables, variant)
-        checking = self._defaults.check_indices if check_indices is None else check_indices
+        checking = self._defaults.check_indices if check_indices is None else _flag(check_indices)
         return self._calls.prepare(arguments).run(arguments, checking)
 
     def explain(
@@ -123,7 +125,7 @@ class Kernel:
         if variant is not None:
             defaults = replace(defaults, variant=variant)
         if check_indices is not None:
-            defaults = replace(defaults, check_indices=check_indices)
+            defaults = replace(defaults, check_indices=_flag(check_indices))
         bound = object.__new__(Kernel)
         bound.__dict__.update(self.__dict__, _defaults=defaults, _shortcuts={})
         return bound
@@ -170,6 +172,12 @@ class Kernel:
 
 def kernel_from_files(files: KernelFiles, device: object = None) -> Kernel:
     return Kernel(files, None, device)
+
+
+def _flag(check_indices: object) -> bool:
+    if not isinstance(check_indices, int | np.bool_):
+        raise InputError(f"check_indices must be True or False, not a {type(check_indices).__name__}")
+    return bool(check_indices)
 
 
 def _equal_only_to_itself(value: object) -> bool:

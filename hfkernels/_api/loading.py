@@ -36,7 +36,9 @@ def get_kernel(
         device: Part of an adapter's name, "hardware", or a wgpu device. It is opened by the first call.
     """
     from hfkernels._hub import fetch_kernel
+    from hfkernels._hub.names import check_repo_id
 
+    check_repo_id(repo_id)
     if (version is None) == (revision is None):
         raise InputError(f"give exactly one of version and revision, as in get_kernel({repo_id!r}, version=1)")
     if (folder := local_override(repo_id)) is not None:

@@ -72,10 +72,12 @@ def builtin_ids() -> list[str]:
 
 def builtin_folder(op_id: str) -> Path:
     """The source folder of a kernel that ships with hfkernels."""
+    if not isinstance(op_id, str):
+        raise InputError(f"an op id is a string, not a {type(op_id).__name__}")
     known = builtin_ids()
     if op_id in known:
         return _builtin_root() / op_id
-    asked = str(op_id).rpartition("/")[2].lower()
+    asked = op_id.rpartition("/")[2].lower()
     close = [name for name in known if name.lower().endswith(f".{asked}")] or difflib.get_close_matches(asked, known, 1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     raise KernelNotFoundError(f"there is no built-in kernel {op_id!r}.{hint} The built-in kernels: {', '.join(known)}")

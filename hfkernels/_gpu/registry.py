@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import reprlib
 import threading
 import warnings
 import weakref
@@ -40,7 +41,9 @@ def open_device(spec: object) -> Device:
     if isinstance(spec, wgpu.GPUDevice):
         with _lock:
             return _by_native.get(id(spec)) or _adopt(spec)
-    raise InputError(f'device must be part of an adapter\'s name, "hardware" or a wgpu device, not {spec!r}')
+    raise InputError(
+        f'device must be part of an adapter\'s name, "hardware" or a wgpu device, not {reprlib.repr(spec)}'
+    )
 
 
 def _enter_driver() -> None:

@@ -22,7 +22,8 @@ def is_repo_id(text: object) -> bool:
 
 def check_repo_id(repo_id: str) -> None:
     if not is_repo_id(repo_id):
-        raise InputError(f"{repo_id!r} is not a repo id. Expected 'owner/name', such as 'webgpu-kernels/<op id>'")
+        shown = repr(repo_id) if isinstance(repo_id, str) else f"a {type(repo_id).__name__}"
+        raise InputError(f"{shown} is not a repo id. Expected 'owner/name', such as 'webgpu-kernels/<op id>'")
 
 
 def is_commit(revision: str) -> bool:

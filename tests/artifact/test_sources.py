@@ -97,6 +97,6 @@ def test_builtins_are_found_in_a_wheel_and_in_a_checkout(tmp_path, monkeypatch, 
     assert builtin_folder(OP) == tmp_path / root / OP
     with pytest.raises(KernelNotFoundError, match=f"Did you mean '{OP}'"):
         builtin_folder("copy")
-    for name in ("_shared", f"../kernel_repos/{OP}", "", None):
+    for name in ("_shared", f"../kernel_repos/{OP}", ""):
         with pytest.raises(KernelNotFoundError):
             builtin_folder(name)

@@ -1,12 +1,13 @@
 import copy as copying
 import pickle
 import pydoc
+from functools import reduce
 
 import numpy as np
 import pytest
 from support.small_kernels import COUNT, GRID, shader, write_kernel
 
-from hfkernels import DeviceError, InputError, Tensor, get_local_kernel, tensor, zeros
+from hfkernels import DeviceError, InputError, Tensor, get_builtin_kernel, get_kernel, get_local_kernel, tensor, zeros
 
 X = np.float32([1, 2, 3])
 
@@ -82,6 +83,23 @@ def test_lists_take_the_bound_type_or_else_float32(axpy):
 def test_a_bad_call_says_what_is_wrong(axpy, call, message):
     with pytest.raises(InputError, match=message):
         call(axpy)
+
+
+@pytest.mark.parametrize("kind", ["deep", "array", "dict"])
+def test_an_argument_of_an_absurd_type_is_still_a_kernel_error(axpy, kind):
+    value = {"deep": reduce(lambda inner, _: [inner], range(5000), []), "array": np.ones(3), "dict": {1.5: 2}}[kind]
+    for call in [
+        lambda: get_kernel(value, version=1, local_files_only=True),
+        lambda: get_builtin_kernel(value),
+        lambda: zeros(value),
+        lambda: zeros(1, value),
+        lambda: zeros(1, device=value),
+        lambda: axpy.run({"x": X, "z": X}, variant=value),
+        lambda: axpy.run({"x": X, "z": X}, check_indices=value),
+        lambda: axpy.bind(check_indices=value),
+    ]:
+        with pytest.raises(InputError):
+            call()
 
 
 def test_a_repeated_call_refuses_a_freed_tensor(axpy):
