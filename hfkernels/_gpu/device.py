@@ -133,13 +133,13 @@ class Device:
             if this_thread.trace:
                 raise InputError("a tensor cannot be read inside record(): nothing has run yet")
             self._transfers.download(self._shared.usable(allocation.buffer), np.dtype(layout.stored), array)
-            self._memory.trim()
+            self._memory.trim_after_wait()
 
     def synchronize(self) -> None:
         with self.lock:
             self.queue.flush()
             self.queue.wait()
-            self._memory.trim()
+            self._memory.trim_after_wait()
 
     def trim(self) -> None:
         """Drop idle memory past the pool's limit."""

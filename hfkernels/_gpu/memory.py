@@ -6,7 +6,7 @@ A released buffer can be taken again at once, because all work on it goes throug
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from math import prod
 
 from hfkernels._dtypes import STORED_BYTES, Layout
@@ -17,7 +17,7 @@ TENSOR_USAGE = Usage.STORAGE | Usage.COPY_SRC | Usage.COPY_DST
 _SMALLEST = 256
 #: A binding is padded to one array element, so a shader may see this many bytes of a tensor that has fewer.
 PADDED_BYTES = 64
-#: Idle memory that a new allocation leaves alone, and the most that stays after a wait.
+#: Idle memory that a new allocation leaves alone, and the most that stays in sizes that are not in use.
 _IDLE_SLACK = 32 << 20
 _IDLE_LIMIT = 1 << 30
 
@@ -66,6 +66,8 @@ class Pool(ABC):
     def __init__(self, largest: int) -> None:
         self.largest = largest
         self._idle: defaultdict[int, list[Buffer]] = defaultdict(list)
+        #: The size classes that were asked for since the last wait.
+        self._taken: set[int] = set()
 
     def size_class(self, size: int) -> int:
         """Round up by at most an eighth, so that shapes which vary still share buffers."""
@@ -78,6 +80,7 @@ class Pool(ABC):
         return min(max(_SMALLEST, -(-size // step) * step), self.largest & ~3)
 
     def take(self, size_class: int) -> Allocation:
+        self._taken.add(size_class)
         idle = self._idle[size_class]
         return Allocation(idle.pop() if idle else self._create(size_class), idle)
 
@@ -86,7 +89,7 @@ class Pool(ABC):
 
 
 class DevicePool(Pool):
-    """Real buffers. It grows only when the idle ones, all dropped, would not make room."""
+    """Real buffers. A new size takes the place of idle buffers, so memory follows what is in use."""
 
     def __init__(self, driver: Driver, largest: int, on_drop: Callable[[set[Buffer]], None]) -> None:
         super().__init__(largest)
@@ -94,6 +97,8 @@ class DevicePool(Pool):
         self._on_drop = on_drop
         # Held here too. The collector releases a wgpu buffer that only a reference cycle holds, though it is then idle.
         self._owned: set[Buffer] = set()
+        self._taken_before: set[int] = set()
+        self._dropped_sizes: set[int] = set()
 
     def disown(self, buffer: Buffer) -> None:
         """Never reuse this buffer: it goes when its last holder does."""
@@ -101,24 +106,38 @@ class DevicePool(Pool):
         self._owned.discard(buffer)
 
     @property
+    def total_bytes(self) -> int:
+        return sum(buffer.size for buffer in self._owned)
+
+    @property
     def idle_bytes(self) -> int:
         return sum(size * len(idle) for size, idle in self._idle.items())
 
-    def trim(self, keep: int = _IDLE_LIMIT) -> None:
-        """Drop idle buffers, the largest first, until at most `keep` bytes of them remain."""
-        excess = self.idle_bytes - keep
+    def trim(self, keep: int = _IDLE_LIMIT, sparing: Collection[int] = ()) -> None:
+        """Drop idle buffers, the largest first, until at most `keep` bytes remain beside the spared size classes."""
+        sizes = sorted((size for size in self._idle if size not in sparing), reverse=True)
+        excess = sum(size * len(self._idle[size]) for size in sizes) - keep
         dropped = set()
-        for size in sorted(self._idle, reverse=True) if excess > 0 else ():
+        for size in sizes if excess > 0 else ():
             idle = self._idle[size]
             while idle and excess > 0:
                 dropped.add(idle.pop(0))
                 excess -= size
         if dropped:
             self._owned -= dropped
+            self._dropped_sizes.update(buffer.size for buffer in dropped)
             self._on_drop(dropped)
 
+    def trim_after_wait(self) -> None:
+        """Spare the sizes that are in use, or a loop that waits on a huge tensor would allocate it each time."""
+        self._taken, self._taken_before = set(), self._taken or self._taken_before
+        self.trim(sparing=self._taken_before)
+
     def _create(self, size: int) -> Buffer:
-        self.trim(max(_IDLE_SLACK, self.idle_bytes - size))
+        # A size that comes back after it was dropped belongs to a cycle, whose sizes must not drop each other in turn.
+        self.trim(
+            max(_IDLE_LIMIT, 2 * size) if size in self._dropped_sizes else max(_IDLE_SLACK, self.idle_bytes - size)
+        )
         try:
             return self._allocate(size)
         except DeviceError:

@@ -12,7 +12,9 @@ from wgpu.backends.wgpu_native._helpers import generate_report
 
 from hfkernels import DeviceError, get_local_kernel, record, synchronize, tensor, zeros
 from hfkernels._api import calls
+from hfkernels._dtypes import Layout
 from hfkernels._gpu import gpu_seconds, open_device, queue
+from hfkernels._gpu.memory import DevicePool
 from hfkernels._gpu.native import lib
 from hfkernels._gpu.pipelines import Pipelines
 from hfkernels._gpu.signals import Signal
@@ -44,6 +46,7 @@ def test_varying_shapes_compile_nothing_and_leave_little_idle_memory(axpy):
     axpy(zeros(1), zeros(1))
     compiled = device.pipelines_compiled
     device._memory.trim(0)
+    device._memory._dropped_sizes.clear()
     for count in np.geomspace(1, 4 << 20, 150).astype(int):
         x = zeros(count)
         axpy(x, x)
@@ -128,6 +131,29 @@ def test_the_rounds_of_a_long_loop_share_a_bind_group_but_not_uniforms(tmp_path,
     groups, bind = [], Pipelines.bind_group
     monkeypatch.setattr(Pipelines, "bind_group", lambda *arguments: groups.append(1) or bind(*arguments))
     assert (kernel(np.uint32([2])).item(), len(groups)) == (2 * sum(range(500)), 1)
+
+
+def test_a_loop_that_waits_keeps_its_buffers_however_large_and_then_lets_them_go(axpy, monkeypatch):
+    monkeypatch.setattr(DevicePool.trim, "__defaults__", (0, ()))
+    x, memory = zeros(1 << 20), open_device()._memory
+    for _ in range(3):
+        axpy(x, x)
+        synchronize()
+        synchronize()
+        assert memory.idle_bytes >= 4 << 20
+    zeros(1).numpy()
+    assert memory.idle_bytes < 1 << 20
+
+
+def test_large_sizes_that_take_turns_stop_being_allocated(monkeypatch):
+    def cycle():
+        for mebibytes in (40, 48, 56):
+            open_device().allocate(Layout((mebibytes << 18,), "float32", "float32"))
+
+    cycle(), cycle()
+    monkeypatch.setattr(DevicePool, "_allocate", None)
+    cycle()
+    assert open_device()._memory.idle_bytes >= 144 << 20
 
 
 def test_eight_threads_share_a_kernel_and_a_recording(axpy):
