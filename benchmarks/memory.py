@@ -33,7 +33,11 @@ def large_case(name: str, shrink: int) -> None:
         output = builtin(work.op)(*resident, **work.attrs).shape
     needed = (sum(array.nbytes for array in arrays) + np.prod(output) * arrays[0].itemsize) / 2**20
     used = mebibytes_in_use()[1] - before
-    print(f"{name}: {used:.0f} MiB on the GPU for {needed:.0f} MiB of inputs and outputs, {used / needed:.2f}x")
+    buffers = open_device()._memory.total_bytes / 2**20
+    print(
+        f"{name}: {needed:.0f} MiB of inputs and outputs; {buffers:.0f} MiB of buffers ({buffers / needed:.2f}x); "
+        f"{used:.0f} MiB by the driver's count ({used / needed:.2f}x)"
+    )
 
 
 def long_run(calls: int = 100_000) -> None:

@@ -41,6 +41,8 @@ def model_table(path: str, shapes: Sequence[tuple[int, int]], repeats: int) -> N
         run = partial(ours.run, feeds)
         first = next(timings(run, 1))
         error = np.abs(run()[0] - oracle.run(None, feeds)[0]).max()
+        if not error <= 1e-3:
+            raise click.ClickException(f"at {shape}, the hidden states are {error} from ONNX Runtime's")
         # The two take turns, so that a change in clock speed meets both.
         own, theirs = [], []
         for _ in range(4):
@@ -54,7 +56,7 @@ def model_table(path: str, shapes: Sequence[tuple[int, int]], repeats: int) -> N
 
 
 def best_rate(call: Callable[[], object], wait: Callable[[], object], operations: int, repeats: int) -> float:
-    """GFLOP/s over `repeats` calls and one wait, the best of four. Reading any tensor waits for all queued work."""
+    """GFLOP/s over `repeats` calls and one wait, the best of four."""
 
     def batch() -> None:
         for _ in range(repeats):
@@ -82,10 +84,9 @@ def matmul_table(repeats: int, shrink: int) -> None:
     for m, k, n in (np.array(PRODUCTS) // shrink).tolist():
         a, b = rng.standard_normal((m, k), np.float32), rng.standard_normal((k, n), np.float32)
         call, operations = partial(matmul, hfkernels.tensor(a), hfkernels.tensor(b)), 2 * m * k * n
-        own, peer = (
-            best_rate(call, hfkernels.zeros(1).numpy, operations, repeats),
-            torch_rate(a, b, operations, repeats),
-        )
+        if not np.allclose(call(), a @ b, atol=1e-5 * k):
+            raise click.ClickException(f"the product {m} x {k} x {n} is wrong")
+        own, peer = best_rate(call, hfkernels.synchronize, operations, repeats), torch_rate(a, b, operations, repeats)
         print(f"| {m} x {k} x {n} | {own:,.0f} | {f'{peer:,.0f}' if peer else 'not installed'} |")
 
 

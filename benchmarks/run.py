@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import click
 import sections
@@ -36,8 +36,8 @@ def summary(rows: Sequence[Row]) -> list[str]:
     suite, lines = [row for row in rows if row["group"] in ("own", "published")], []
     for peer, label in PEERS.items():
         if ratios := [ratio for row in suite if (ratio := speed_up(row, peer))]:
-            mean = geometric_mean(ratios)
-            lines.append(f"Against {label}, {len(ratios)} cases: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
+            figures = f"geometric mean {geometric_mean(ratios):.2f}x, median {median(ratios):.2f}x"
+            lines.append(f"Against {label}, {len(ratios)} cases: {figures}, least {min(ratios):.2f}x")
     failures: dict[tuple[str, str], list[str]] = {}
     for row in rows:
         for name in ("hfkernels", *PEERS):

@@ -55,6 +55,8 @@ def own_workloads(shrink: int = 1) -> Iterator[Workload]:
     add, nodes = {"reduction": "add"}, 65536 // shrink
     yield _make("own", "collisions, last wins", "ScatterElements", {}, (1024,), (edges,), (edges,), high=16)
     yield _make("own", "collisions, add", "ScatterElements", add, (1024,), (edges // 4,), (edges // 4,), high=16)
+    long_row, picks = (64, edges), (64, edges // 4)
+    yield _make("own", "long rows", "ScatterElements", {"axis": 1}, long_row, picks, picks)
     yield _make("own", "rows added", "ScatterND", add, (nodes, 128), (edges // 2, 1), (edges // 2, 128))
     yield _make("own", "ScatterND rows", "ScatterND", {}, (nodes, 256), (nodes // 4, 1), (nodes // 4, 256))
     yield _make("own", "ScatterND cells", "ScatterND", {}, (tall, 2048), (edges, 2), (edges,), high=(tall, 2048))
