@@ -9,11 +9,10 @@ from hfkernels._artifact.folders import (
     is_source_folder,
     local_override,
     read_local,
-    replace_file,
-    write_built,
 )
 from hfkernels._artifact.metadata import BUILD_FOLDER, MANIFEST, METADATA, SIDECAR, Metadata, parse_metadata
 from hfkernels._artifact.sources import SourceConfig, read_source_config
+from hfkernels._artifact.writing import files_in_the_way, replace_file, write_built
 
 __all__ = [
     "BUILD_FOLDER",
@@ -30,6 +29,7 @@ __all__ = [
     "decode_text",
     "decode_toml",
     "digest_of",
+    "files_in_the_way",
     "is_needed_to_run",
     "is_source_folder",
     "local_override",

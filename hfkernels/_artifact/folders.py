@@ -24,12 +24,17 @@ def read_local(path: str | os.PathLike[str]) -> KernelFiles:
     folder = Path(os.path.expanduser(path))
     if is_source_folder(folder):
         return assemble(folder)
-    for built in (folder / BUILD_FOLDER, folder / "webgpu", folder):
-        if os.path.isfile(built / METADATA):
-            return read_built(built)
+    if built := built_folder(folder):
+        return read_built(built)
     if not os.path.isdir(folder):
         raise KernelNotFoundError(f"{folder} is not a folder")
     raise KernelNotFoundError(f"{folder} is not a kernel: it has no {CONFIG}, {METADATA} or {BUILD_FOLDER}/{METADATA}")
+
+
+def built_folder(folder: Path) -> Path | None:
+    """The `build/webgpu` of a built repo's root, of its `build`, or that `folder` is itself."""
+    candidates = (folder / BUILD_FOLDER, folder / "webgpu", folder)
+    return next((each for each in candidates if os.path.isfile(each / METADATA)), None)
 
 
 def read_built(folder: Path) -> KernelFiles:
@@ -39,29 +44,6 @@ def read_built(folder: Path) -> KernelFiles:
         return read_file(folder / name) if os.path.exists(folder / name) else None
 
     return verify_files(read_file(folder / METADATA), read, str(folder))
-
-
-def write_built(files: KernelFiles, root: str | os.PathLike[str]) -> Path:
-    """Writes the files into `root/build/webgpu`, which it returns. Other files there are left alone."""
-    folder = Path(root, BUILD_FOLDER)
-    try:
-        for name, data in files.with_metadata().items():
-            replace_file(folder / name, data)
-    except OSError as error:
-        raise InputError(f"cannot write {error.filename or folder}: {error.strerror}") from error
-    return folder
-
-
-def replace_file(path: Path, data: bytes) -> None:
-    """Writes `path` so that readers, and a crash, leave either the old contents or the new."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Not `tempfile`, whose files only their owner may read: caches and lock files are shared between users.
-    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
-    try:
-        draft.write_bytes(data)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def builtin_ids() -> list[str]:

@@ -26,7 +26,6 @@ from hfkernels._artifact.metadata import (
 from hfkernels._errors import ManifestError
 
 CONFIG = "kernel.toml"
-_OPTIONAL_DOCUMENTS = (SIDECAR, "test.json", "bench.json")
 
 
 class SourceConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -70,10 +69,14 @@ def read_source_config(folder: str | os.PathLike[str]) -> SourceConfig:
     return decode_toml(data, str(path), SourceConfig)
 
 
+def documents_in(folder: Path) -> list[str]:
+    """The JSON files of a source folder that are published."""
+    return [MANIFEST, *(name for name in (SIDECAR, "test.json", "bench.json") if os.path.lexists(folder / name))]
+
+
 def assemble(folder: Path) -> KernelFiles:
     config = read_source_config(folder)
-    documents = [MANIFEST, *(name for name in _OPTIONAL_DOCUMENTS if os.path.lexists(folder / name))]
-    files = {name: _read_text(folder / name).encode() for name in documents}
+    files = {name: _read_text(folder / name).encode() for name in documents_in(folder)}
     where = str(folder / MANIFEST)
     outline = decode_json(files[MANIFEST], where, _Outline)
     if not is_hub_name(outline.op_id):

@@ -8,15 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from hfkernels._api.arrays import Array
-from hfkernels._authoring.writing import save
+from hfkernels._artifact import replace_file
 from hfkernels._contract import Contract
 from hfkernels._errors import InputError
 
 
-def read_inputs(contract: Contract, arguments: Sequence[str]) -> dict[str, Array]:
+def read_inputs(contract: Contract, arguments: Sequence[str], out: Path) -> dict[str, Array]:
     """Each argument is `NAME=FILE.npy`, an `.npz` of named arrays, or an `.npy`.
 
-    A bare `.npy` goes to the input that it is named after, or else to the first one that is still free.
+    A bare `.npy` goes to the input that it is named after, or else to the first one that is still free. None may be
+    `out`, the file for the results.
     """
     named: list[tuple[str, Array]] = []
     unnamed: list[tuple[str, Array]] = []
@@ -25,6 +26,8 @@ def read_inputs(contract: Contract, arguments: Sequence[str]) -> dict[str, Array
         if not equals or Path(argument).exists():
             name, file = "", argument
         contents = _load(Path(file))
+        if out.exists() and out.samefile(file):
+            raise InputError(f"{out} is an input, and saving the outputs would replace it: name another file")
         if isinstance(contents, dict):
             if name and len(contents) != 1:
                 raise InputError(f"{file} holds {len(contents)} arrays, so it cannot be the one input {name!r}")
@@ -57,7 +60,7 @@ def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
             for name, array in outputs.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array)
-    save(path, data.getvalue())
+    replace_file(path, data.getvalue())
 
 
 def _load(path: Path) -> Array | dict[str, Array]:

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from hfkernels._artifact import replace_file
 from hfkernels._authoring.benchmarking import Benchmark, Measurement, figure, settings_text
-from hfkernels._authoring.writing import save
 from hfkernels._errors import InputError
 
 _TIME = "µs per call"
@@ -41,7 +41,7 @@ def save_chart(benchmark: Benchmark, path: Path) -> None:
         keys = [Patch(color=_CHOSEN, label="what a plain call runs"), Patch(color=_OTHER, label="alternatives")]
         canvas.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False)
         canvas.savefig(image, format=path.suffix[1:].lower(), dpi=130)
-    save(path, image.getvalue())
+    replace_file(path, image.getvalue())
 
 
 def _draw(axes: Axes, unit: str, cases: dict[str, list[Measurement]]) -> None:

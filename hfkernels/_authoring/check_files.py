@@ -5,19 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hfkernels._artifact import (
-    BUILD_FOLDER,
-    MANIFEST,
     METADATA,
-    SIDECAR,
     check_digest,
     decode_text,
     parse_metadata,
     read_file,
     read_source_config,
 )
+from hfkernels._artifact.folders import built_folder
 from hfkernels._artifact.metadata import WRITTEN_MANIFEST_SPEC
-from hfkernels._artifact.sources import CONFIG
-from hfkernels._authoring.cases import BENCH, TESTS
+from hfkernels._artifact.sources import CONFIG, documents_in
 from hfkernels._authoring.locating import Located
 from hfkernels._authoring.problems import Problem, problems_in
 from hfkernels._errors import KernelError
@@ -50,10 +47,8 @@ class Draft:
 def read_draft(located: Located) -> Draft:
     if located.source_folder:
         return _source(located.source_folder)
-    if located.folder:
-        for folder in (located.folder / BUILD_FOLDER, located.folder / "webgpu", located.folder):
-            if os.path.isfile(folder / METADATA):
-                return _built(folder)
+    if located.folder and (folder := built_folder(located.folder)):
+        return _built(folder)
     return Draft(dict(located.files.files), located.files.metadata.manifest_spec)
 
 
@@ -65,12 +60,11 @@ def _source(folder: Path) -> Draft:
         draft.problems += problems_in(CONFIG, error)
     absent = (root for root in draft.search_path if not os.path.isdir(root))
     draft.problems += [Problem(CONFIG, "include", f"{root} is not a folder") for root in absent]
-    for name in (MANIFEST, SIDECAR, TESTS, BENCH):
-        if name == MANIFEST or os.path.lexists(folder / name):
-            try:
-                draft.files[name] = decode_text(read_file(folder / name), name).encode()
-            except KernelError as error:
-                draft.problems += problems_in(name, error)
+    for name in documents_in(folder):
+        try:
+            draft.files[name] = decode_text(read_file(folder / name), name).encode()
+        except KernelError as error:
+            draft.problems += problems_in(name, error)
     return draft
 
 

@@ -70,6 +70,9 @@ def _outputs(old: Contract, new: Contract) -> Iterator[Change]:
         # Either way, a plain call returns something else.
         yield from _presence(place, was.optional, now.optional, breaking=True)
         yield from _changed(f"the shape expression of {place}", was.shape, now.shape, breaking=now.shape is None)
+        is_bound = any(port.dtype == now.dtype for port in new.manifest.inputs.values())
+        if len(old.allowed_dtypes(was)) == 1 < len(new.allowed_dtypes(now)) and not is_bound:
+            yield Change(True, f"{place} no longer has a fixed dtype, and no input decides it")
         are_fixed = isinstance(was.rank, int) and isinstance(now.rank, int)
         yield from _changed(f"the rank of {place}", was.rank, now.rank, breaking=are_fixed)
 

@@ -1,7 +1,7 @@
 """From what a user types to a kernel: a folder, a built-in op id, or `owner/name[@revision]` on the Hub."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -89,15 +89,7 @@ def _fetch(repo_id: str, revision: str | None, access: HubAccess, with_cases: bo
         if not versions:
             raise KernelNotFoundError(f"no version of it was found: name a branch or commit, as in {repo_id}@v1")
         revision = f"v{max(versions)}"
-    found = fetch_kernel(
-        repo_id,
-        revision=revision,
-        trust_remote_code=access.trust_remote_code,
-        token=access.token,
-        endpoint=access.endpoint,
-        cache_dir=access.cache_dir,
-        with_cases=with_cases,
-    )
+    found = fetch_kernel(repo_id, revision=revision, with_cases=with_cases, **asdict(access))
     return Located(found.files, found.repo_id, found.commit)
 
 

@@ -15,9 +15,9 @@ def prose(text: str) -> str:
 
 def code(text: str) -> str:
     line = " ".join(text.split())
-    if "`" not in line and line:
+    if line and "`" not in line and "\\|" not in line:
         return f"`{line}`"
-    # A fence of three backticks at the start of a line would open a block.
+    # Three backticks at the start of a line would open a block, and renderers differ on a bar after a backslash.
     return f"<code>{_SPECIAL.sub(lambda special: f'&#{ord(special[0])};', line)}</code>"
 
 

@@ -3,11 +3,10 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 
 from hfkernels._artifact import KernelFiles
-from hfkernels._authoring.building import check_repo_name
 from hfkernels._authoring.card import card_for
 from hfkernels._authoring.cases import TESTS
 from hfkernels._authoring.checking import check_kernel
@@ -17,29 +16,22 @@ from hfkernels._authoring.progress import Progress, silent
 from hfkernels._authoring.testing import Status, run_tests, tally
 from hfkernels._errors import DeviceError, ManifestError
 from hfkernels._gpu import open_device
-from hfkernels._hub import upload_kernel
+from hfkernels._hub import Upload, upload_kernel
 from hfkernels._hub.access import require_token
 from hfkernels._hub.client import Client
-from hfkernels._hub.names import check_repo_id
+from hfkernels._hub.names import check_repo_id, check_repo_name
 
 logger = logging.getLogger("hfkernels")
 
+_NOTHING_PUBLISHED = "Nothing was published. Raise `version` in kernel.toml to publish it as a new version."
+
 
 @dataclass(frozen=True, slots=True)
-class Publication:
+class Publication(Upload):
     """What `publish` did, or in a dry run would do."""
 
-    repo_id: str
-    branch: str
-    #: "uploaded", "no_changes", "pull_request_created" or "dry_run".
-    status: str
-    #: The commit to pin. A dry run that has changes makes none.
-    commit: str | None
-    pr_url: str | None
-    changed: tuple[str, ...]
-    removed: tuple[str, ...]
     #: How many test runs ended in each way; None if no tests ran.
-    tests: dict[Status, int] | None
+    tests: dict[Status, int] | None = None
 
 
 def publish(
@@ -108,7 +100,7 @@ def publish_located(
         endpoint=access.endpoint,
         guard=partial(_keep_promise, located, repo_id),
     )
-    return Publication(repo_id, done.branch, done.status, done.commit, done.pr_url, done.changed, done.removed, tests)
+    return Publication(**asdict(done), tests=tests)
 
 
 def _test(located: Located, device: object, progress: Progress) -> dict[Status, int]:
@@ -130,12 +122,15 @@ def _keep_promise(located: Located, repo_id: str, published: KernelFiles) -> Non
     try:
         promised = Located(published).contract
     except ManifestError as error:
-        logger.warning("Replacing v%d without a comparison, since it does not load: %s", version, error)
-        return
+        # Its digests hold, so a browser or a later release may well run it.
+        raise ManifestError(
+            f"version {version} of {repo_id} cannot be compared with this change, since it does not load here: {error}"
+            f"\n{_NOTHING_PUBLISHED}"
+        ) from None
     if breaking := [change.text for change in contract_changes(promised, located.contract) if change.breaking]:
         raise ManifestError(
             _listed(f"this change would break callers of {repo_id} at version {version}:", breaking)
-            + "\nNothing was published. Raise `version` in kernel.toml to publish it as a new version."
+            + f"\n{_NOTHING_PUBLISHED}"
         )
 
 

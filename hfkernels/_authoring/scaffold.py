@@ -3,9 +3,8 @@
 import os
 from pathlib import Path
 
-from hfkernels._artifact import decode_text
+from hfkernels._artifact import decode_text, replace_file
 from hfkernels._artifact.metadata import is_hub_name
-from hfkernels._authoring.writing import save
 from hfkernels._errors import InputError
 
 _STARTER = Path(__file__).with_name("starter")
@@ -26,5 +25,5 @@ def create_kernel(folder: Path, op_id: str | None = None) -> tuple[str, list[Pat
         raise InputError(f"{folder} already has {', '.join(taken)}: choose another folder")
     for path, source in sources.items():
         text = decode_text(source.read_bytes(), source.name)
-        save(path, text.replace("@DOMAIN@", domain).replace("@NAME@", name).encode())
+        replace_file(path, text.replace("@DOMAIN@", domain).replace("@NAME@", name).encode())
     return full_id, list(sources)

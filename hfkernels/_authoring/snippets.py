@@ -14,7 +14,7 @@ from hfkernels._authoring.reach import GENEROUS_DEVICE
 from hfkernels._contract import Contract
 from hfkernels._dtypes import CARRIERS
 from hfkernels._errors import KernelError
-from hfkernels._hub.trust import DEFAULT_OWNER
+from hfkernels._hub.names import DEFAULT_OWNER
 from hfkernels._plan import plan_call
 
 _MOST_VALUES_SHOWN = 32

@@ -54,7 +54,7 @@ def suffix(*allowed: str) -> Callable[[click.Context, click.Parameter, Path | No
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 device = click.option("--device", metavar="NAME", help="Part of an adapter's name, or 'hardware'.")
 tunables = pairs("--tunable", "tunables", "Override a tunable.")
-cases = together(
+_CASE_OPTIONS = together(
     click.option("-k", "--case", "patterns", multiple=True, metavar="PATTERN", help="Only these cases or presets."),
     click.option("--variant", "variants", multiple=True, metavar="ID", help="Only these variants."),
     click.option("--chosen", is_flag=True, help="Only the variant that a plain call would run."),
@@ -66,6 +66,19 @@ _HUB_OPTIONS = {
     "endpoint": click.option("--endpoint", metavar="URL", help="Another Hub."),
     "cache_dir": click.option("--cache-dir", metavar="DIR", help="In place of the Hub client's cache."),
 }
+
+
+def cases(command: Command) -> Command:
+    """Gives the command what to run as one argument, `cases`: keywords for `run_tests` and `run_bench`."""
+
+    @functools.wraps(command)
+    def with_cases(patterns: Sequence[str], variants: tuple[str, ...], chosen: bool, **values: Any) -> None:
+        from hfkernels._authoring.reach import Choice
+
+        keywords = {"patterns": patterns, "choice": Choice(variants, chosen), "tunables": values.pop("tunables")}
+        command(cases=keywords, **values)
+
+    return _CASE_OPTIONS(with_cases)
 
 
 def hub(*, without: Sequence[str] = ()) -> Decorator:

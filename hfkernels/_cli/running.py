@@ -26,27 +26,18 @@ if TYPE_CHECKING:
 @options.as_json
 @options.hub()
 def test(
-    kernel: str,
-    patterns: Sequence[str],
-    variants: tuple[str, ...],
-    chosen: bool,
-    tunables: dict[str, Any],
-    strict: bool,
-    device: str | None,
-    as_json: bool,
-    access: HubAccess,
+    kernel: str, cases: dict[str, Any], strict: bool, device: str | None, as_json: bool, access: HubAccess
 ) -> None:
     """Run test.json, on every variant that each case reaches.
 
     Expected values come from the case, else from a source folder's reference.py, else from ONNX's reference evaluator.
     A case with none is unchecked. The command fails if a case fails, or if none passes.
     """
-    from hfkernels._authoring.reach import Choice
     from hfkernels._authoring.testing import run_tests, tally
 
-    located, choice = options.find(kernel, access), Choice(variants, chosen)
+    located = options.find(kernel, access)
     with progress_bar() as progress:
-        outcomes = run_tests(located, device, patterns=patterns, choice=choice, tunables=tunables, progress=progress)
+        outcomes = run_tests(located, device, progress=progress, **cases)
     counts = tally(outcomes)
     if as_json:
         say_json({"kernel": located.contract.op_id, "counts": counts, "results": outcomes})
@@ -81,10 +72,7 @@ def test(
 @options.hub()
 def bench(
     kernel: str,
-    patterns: Sequence[str],
-    variants: tuple[str, ...],
-    chosen: bool,
-    tunables: dict[str, Any],
+    cases: dict[str, Any],
     tune: bool,
     samples: int,
     chart: Path | None,
@@ -94,22 +82,12 @@ def bench(
 ) -> None:
     """Time bench.json with GPU timestamps, per case and variant."""
     from hfkernels._authoring.benchmarking import run_bench
-    from hfkernels._authoring.reach import Choice
 
     if chart and importlib.util.find_spec("matplotlib") is None:
         raise Failure("a chart needs matplotlib: install hfkernels[bench]")
     located = options.find(kernel, access)
     with progress_bar() as progress:
-        benchmark = run_bench(
-            located,
-            device,
-            patterns=patterns,
-            choice=Choice(variants, chosen),
-            tunables=tunables,
-            tune=tune,
-            samples=samples,
-            progress=progress,
-        )
+        benchmark = run_bench(located, device, tune=tune, samples=samples, progress=progress, **cases)
     (say_json if as_json else _say_benchmark)(benchmark)
     if all(each.seconds is None for each in benchmark.measurements):
         raise Failure("no case ran")
@@ -195,7 +173,8 @@ def run(
     located = options.find(kernel, access, with_cases=False)
     with progress_bar(f"running {kernel}"):
         try:
-            results = located.kernel(device).run(read_inputs(located.contract, inputs) | args, attrs, **call_options)
+            arrays = read_inputs(located.contract, inputs, out)
+            results = located.kernel(device).run(arrays | args, attrs, **call_options)
         except InputError as error:
             advice = "pass --request 'NAME=DTYPE[SHAPE]' for each"
             raise InputError(re.sub(r"pass outputs=.* to kernel\.run", advice, str(error))) from error

@@ -129,8 +129,8 @@ class RepoCache:
     def _write(self, path: Path, data: bytes) -> None:
         try:
             replace_file(path, data)
-        except OSError as error:
-            logger.warning("Cannot write %s, so offline loads of %s may fail: %s", path, self.repo_id, error.strerror)
+        except InputError as error:
+            logger.warning("Offline loads of %s may fail: %s", self.repo_id, error)
 
 
 def check_pinned_metadata(data: bytes, digest: str, origin: str) -> None:

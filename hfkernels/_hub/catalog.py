@@ -14,16 +14,11 @@ class _Listing(msgspec.Struct):
 
 
 def list_versions(
-    repo_id: str,
-    *,
-    token: Token = None,
-    endpoint: str | None = None,
-    cache_dir: CacheDir = None,
-    local_files_only: bool = False,
+    repo_id: str, *, token: Token = None, endpoint: str | None = None, cache_dir: CacheDir = None
 ) -> dict[int, str]:
     """Each version of a repo with its newest commit, oldest first. Offline, those that are cached."""
     check_repo_id(repo_id)
-    client = Client(endpoint, token, local_files_only)
+    client = Client(endpoint, token)
     if client.offline:
         return RepoCache(cache_root(client.explicit_endpoint, cache_dir), repo_id).versions()
     return client.versions(repo_id)

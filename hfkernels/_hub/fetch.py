@@ -69,15 +69,10 @@ def fetch_kernel(
 
 
 def fetch_pinned(
-    pin: Pin,
-    *,
-    token: Token = None,
-    cache_dir: CacheDir = None,
-    local_files_only: bool = False,
-    with_cases: bool = False,
+    pin: Pin, *, token: Token = None, cache_dir: CacheDir = None, local_files_only: bool = False
 ) -> HubKernel:
     """Exactly the pinned bytes. `cache_dir` may also be a folder that `download_locked` has filled."""
-    repo = _Repo(pin.repo_id, Client(pin.endpoint, token, local_files_only), cache_dir, with_cases)
+    repo = _Repo(pin.repo_id, Client(pin.endpoint, token, local_files_only), cache_dir, with_cases=False)
     exported = None if cache_dir is None else Path(os.path.expanduser(cache_dir), pin.repo_id, BUILD_FOLDER)
     if exported is not None and os.path.isdir(exported):
         return repo.in_folder(exported, pin)

@@ -102,7 +102,4 @@ def _read_entry(path: Path, repo_id: str, entry: object) -> LockedKernel:
 def write_lock(path: Path, lock: Lock) -> None:
     """Writes the same text for the same entries, all at once or not at all."""
     document = _Document(_FORMAT, {repo_id: lock[repo_id] for repo_id in sorted(lock)})
-    try:
-        replace_file(path.resolve(), msgspec.json.format(msgspec.json.encode(document), indent=2) + b"\n")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    replace_file(path.resolve(), msgspec.json.format(msgspec.json.encode(document), indent=2) + b"\n")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from hfkernels._artifact import METADATA, write_built
+from hfkernels._artifact import METADATA, KernelFiles, files_in_the_way, write_built
 from hfkernels._errors import HubError, InputError, IntegrityError, KernelError, KernelNotFoundError
 from hfkernels._hub.cache import CacheDir, RepoCache, cache_root
 from hfkernels._hub.client import Client, Token, check_endpoint
@@ -140,7 +140,7 @@ def download_locked(
             progress(repo_id)
         kernel = fetch_locked(repo_id, lockfile, token=token, endpoint=endpoint, cache_dir=cache_dir)
         if to is not None:
-            folders[repo_id] = write_built(kernel.files, Path(os.path.expanduser(to), repo_id))
+            folders[repo_id] = _export(kernel.files, Path(os.path.expanduser(to), repo_id))
             continue
         cache = RepoCache(cache_root(check_endpoint(endpoint), cache_dir), repo_id)
         if not cache.holds(kernel.commit, kernel.pin.metadata_digest):
@@ -164,6 +164,15 @@ def verify_locked(
         except KernelError as error:
             problems[repo_id] = str(error)
     return problems
+
+
+def _export(files: KernelFiles, root: Path) -> Path:
+    if edited := files_in_the_way(files, root):
+        raise InputError(
+            f"downloading into {root} would replace files that were edited or damaged, or that are no part of"
+            f" {files.metadata.name}: {', '.join(map(str, edited))}. Move or delete them"
+        )
+    return write_built(files, root)
 
 
 def _lock_beside(project: PathLike) -> Path:

@@ -9,6 +9,10 @@ import msgspec
 from hfkernels._artifact.metadata import MAX_VERSION, is_hub_name
 from hfkernels._errors import InputError
 
+#: Hugging Face's own organisation, whose kernels need no consent.
+DEFAULT_OWNER = "webgpu-kernels"
+CARD = "README.md"
+
 _COMMIT = r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z"
 _REF_PART = re.compile(r"(?!\.)[^\x00-\x20\x7f~^:?*\[\\\ud800-\udfff]{1,200}")
 
@@ -24,6 +28,13 @@ def check_repo_id(repo_id: str) -> None:
     if not is_repo_id(repo_id):
         shown = repr(repo_id) if isinstance(repo_id, str) else f"a {type(repo_id).__name__}"
         raise InputError(f"{shown} is not a repo id. Expected 'owner/name', such as 'webgpu-kernels/<op id>'")
+
+
+def check_repo_name(repo_id: str, op_id: str) -> None:
+    check_repo_id(repo_id)
+    owner, _, name = repo_id.partition("/")
+    if name != op_id:
+        raise InputError(f"loaders refuse a repo that is not named after its op: use {owner}/{op_id}, not {repo_id}")
 
 
 def is_commit(revision: str) -> bool:

@@ -9,8 +9,7 @@ from hfkernels._errors import InputError, KernelNotFoundError, UntrustedKernelEr
 from hfkernels._hub.cache import RepoCache
 from hfkernels._hub.client import Client
 from hfkernels._hub.failures import HubRefusedError
-
-DEFAULT_OWNER = "webgpu-kernels"
+from hfkernels._hub.names import DEFAULT_OWNER
 
 Consent = Literal["trust-remote-code", "trusted-publisher"]
 TrustRemoteCode = bool | Collection[str]

@@ -13,11 +13,10 @@ from hfkernels._errors import HubError, InputError, IntegrityError, KernelError,
 from hfkernels._hub.access import explain_refusal, require_token
 from hfkernels._hub.client import REPO_TYPE, Client, Token
 from hfkernels._hub.failures import HubRefusedError, HubUnavailableError, RepoMissingError, RevisionMissingError
-from hfkernels._hub.names import check_repo_id
+from hfkernels._hub.names import CARD, check_repo_name
 
 logger = logging.getLogger("hfkernels")
 
-_CARD = "README.md"
 _MAIN = "main"
 
 
@@ -51,18 +50,12 @@ def upload_kernel(
     `guard` gets the kernel that is on the branch now, if one loads, and raises to refuse the change. The commit
     lands on the very commit that `guard` saw, or not at all. The newest version's card also goes to `main`.
     """
-    check_repo_id(repo_id)
-    owner, _, name = repo_id.partition("/")
-    if name != files.metadata.name:
-        raise InputError(
-            f"a kernel repo must be named after its op, or loaders refuse it: use {owner}/{files.metadata.name},"
-            f" not {repo_id}"
-        )
+    check_repo_name(repo_id, files.metadata.name)
     client = Client(endpoint, token)
     if not dry_run:
         require_token(client)
     contents = {f"{BUILD_FOLDER}/{name}": data for name, data in files.with_metadata().items()}
-    upload = _Uploader(client, repo_id, files.metadata.version, {**contents, _CARD: card.encode()}, create_pr)
+    upload = _Uploader(client, repo_id, files.metadata.version, {**contents, CARD: card.encode()}, create_pr)
     try:
         return upload.run(private, dry_run, guard)
     except HubRefusedError as error:
@@ -190,13 +183,13 @@ class _Uploader:
         raise HubError(f"{outage}. The commit has landed whole or not at all, so it is safe to publish again")
 
     def _put_card_on_main(self, result: Upload) -> None:
-        card = self._contents[_CARD]
+        card = self._contents[CARD]
         try:
             if self._version < max(self._client.versions(self._id), default=0):
                 return
-            current = self._tree(self._head(_MAIN)).get(_CARD)
+            current = self._tree(self._head(_MAIN)).get(CARD)
             if current is None or not current.holds(card):
-                self._commit(_MAIN, None, {_CARD: card}, ())
+                self._commit(_MAIN, None, {CARD: card}, ())
         except KernelError as error:
             raise HubError(
                 f"{self._branch} of {self._id} is published as commit {result.commit}, but its card is not on"

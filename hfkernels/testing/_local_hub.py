@@ -45,7 +45,6 @@ class LocalHub:
     def __init__(self) -> None:
         self._state = State()
         self._server: Server | None = None
-        self._port = 0
         self._released = threading.Event()
         self._cleanup = contextlib.ExitStack()
         self.requests: list[Request] = self._state.requests
@@ -55,7 +54,8 @@ class LocalHub:
         with contextlib.ExitStack() as stack:
             home = stack.enter_context(tempfile.TemporaryDirectory(prefix="hfkernels-hub-", ignore_cleanup_errors=True))
             self.cache_dir = Path(home, "hub")
-            self.start()
+            self._server = Server(self._state)
+            self.endpoint = self._server.endpoint
             stack.callback(self.stop)
             stack.enter_context(sandbox(self.endpoint, self.cache_dir))
             self._cleanup = stack.pop_all()
@@ -78,17 +78,11 @@ class LocalHub:
         }
 
     def stop(self) -> None:
-        """Refuses connections until `start`. Repos and cache are kept."""
+        """Refuses connections from now on. The cache is kept until exit."""
         self.clear_faults()
         if self._server is not None:
             self._server.stop()
             self._server = None
-
-    def start(self) -> None:
-        """Serves again after `stop`, at the same endpoint."""
-        if self._server is None:
-            self._server = Server(self._state, self._port)
-            self._port, self.endpoint = self._server.port, self._server.endpoint
 
     def add_kernel(self, repo_id: str, path: str | os.PathLike[str], *, private: bool = False) -> str:
         """Puts a source folder or built repo on its version's branch, with no checks or card. Returns the commit."""

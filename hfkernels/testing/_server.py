@@ -57,14 +57,12 @@ class State:
 # Not http.server's class, which looks up the host's name when it binds, and that can take seconds.
 class Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
-    allow_reuse_address = sys.platform != "win32"
     request_queue_size = 128
 
-    def __init__(self, state: State, port: int) -> None:
-        super().__init__(("127.0.0.1", port), _Handler)
+    def __init__(self, state: State) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
         self.state = state
-        self.port = self.server_address[1]
-        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.endpoint = f"http://127.0.0.1:{self.server_address[1]}"
         self._connections: set[Any] = set()
         threading.Thread(target=self.serve_forever, args=(0.02,), name="LocalHub", daemon=True).start()
 

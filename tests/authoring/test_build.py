@@ -116,6 +116,13 @@ def test_an_authors_text_stays_text(starter):
     )
 
 
+def test_a_backslash_before_a_bar_in_code_is_kept(starter):
+    with editing(starter / "manifest.json") as manifest:
+        manifest["inputs"]["x"]["description"] = r"`a\|b` `c\\|<i>`"
+    html = MarkdownIt("commonmark").enable("table").render(card_of(starter))
+    assert r"<code>a\|b</code> <code>c\\|&lt;i&gt;</code>" in html
+
+
 def rename_attribute(folder, name):
     with editing(folder / "manifest.json") as manifest:
         manifest["attributes"][name] = {"default": "a"}

@@ -139,3 +139,10 @@ def test_a_type_variable_may_be_renamed():
 def test_dtypes_that_the_sidecar_adds_are_promised_too():
     (first, *_) = contract_changes(contract(BASE, moved={"T": "true"}), contract(BASE))
     assert first.breaking and "bfloat16" in first.text
+
+
+def test_an_output_whose_dtype_is_no_longer_fixed():
+    manifest = copy.deepcopy(BASE)
+    manifest["outputs"]["w"]["dtype"], manifest["typeConstraints"]["W"] = "W", ["bool", "float32"]
+    breaking = [change.text for change in contract_changes(contract(BASE), contract(manifest)) if change.breaking]
+    assert breaking == ["output 'w' no longer has a fixed dtype, and no input decides it"]

@@ -146,6 +146,7 @@ def test_a_bad_input_leaves_the_output_file_alone(starter, contents, said):
         ("all.npz data.npy -o y.npy", 1, "given twice"),
         ("a.npy -o y.npy", 1, "'indices' is required"),
         ("all.npz --attr axis=1 -o a.npy/y.npy", 1, "cannot write"),
+        ("all.npz --attr axis=1 -o ./all.npz", 1, "all.npz is an input"),
         ("all.npz --attr axis -o y.npy", 2, "NAME=VALUE"),
         ("all.npz -o y.txt", 2, ".npz or .npy"),
     ],

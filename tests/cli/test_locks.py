@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.authoring import REPO, SHADER, cli, cli_json, replace
+from support.authoring import REPO, SHADER, add_variant, cli, cli_json, replace, tree
 
 
 @pytest.fixture
@@ -67,3 +67,22 @@ def test_what_a_lock_downloads_is_enough_to_run_offline(hub, first, lock):
     np.save("x", np.float32([1, 2]))
     cli("run", f"{REPO}@{first}", "x.npy", "--attr", "scale=2", "-o", "y.npy", "--trust-remote-code", *hub.options)
     assert np.load("y.npy").tolist() == [2, 4]
+
+
+def test_downloading_again_removes_stale_files_and_keeps_edits(starter, hub, first, lock):
+    manifest = (starter / "manifest.json").read_bytes()
+    add_variant(starter, "extra", "0.0")
+    hub.add_kernel(REPO, starter)
+    lock()
+    folder = Path(cli_json("download", "--to", "vendor", *hub.options)[REPO])
+    (starter / "manifest.json").write_bytes(manifest)
+    hub.add_kernel(REPO, starter)
+    lock("--upgrade")
+    replace(folder / SHADER, "scale *", "scale +")
+    edited = tree(folder)
+    assert SHADER in cli("download", "--to", "vendor", *hub.options, status=1).stderr
+    assert tree(folder) == edited
+    (folder / SHADER).unlink()
+    cli("download", "--to", "vendor", *hub.options)
+    assert sorted(tree(folder)) == [SHADER, "manifest.json", "metadata.json"]
+    cli("verify", "--cache-dir", "vendor")

@@ -38,6 +38,25 @@ def test_a_built_repos_own_card_is_kept(starter, hub, publish):
     assert hub.files(REPO, "v1")["README.md"] == b"# Written by hand"
 
 
+def test_edits_to_a_generated_card_are_published_and_never_built_over(starter, hub, publish):
+    card = hfkernels.build(starter) / "README.md"
+    edited = card.read_bytes() + b"\n## Citation\n"
+    card.write_bytes(edited)
+    publish(kernel=f"dist/{OP}")
+    assert hub.files(REPO, "v1")["README.md"] == edited.replace(b"your-org/", b"acme/") != edited
+    hfkernels.build(f"dist/{OP}", "copy")
+    with pytest.raises(hfkernels.InputError, match="README"):
+        hfkernels.build(starter, "copy")
+
+
+def test_a_version_that_only_a_later_release_reads_is_not_replaced(starter, hub, refusal):
+    manifest = (starter / "manifest.json").read_bytes()
+    replace(starter / "manifest.json", '"inputs"', '"fromTheFuture": 1, "inputs"')
+    hub.add_kernel(REPO, starter)
+    (starter / "manifest.json").write_bytes(manifest)
+    assert "fromTheFuture" in refusal("--skip-tests")
+
+
 def test_stale_files_go_in_the_same_commit(starter, hub, publish):
     manifest = (starter / "manifest.json").read_bytes()
     add_variant(starter, "extra", "f32(x[i]) * params.scale")

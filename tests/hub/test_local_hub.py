@@ -40,16 +40,6 @@ def test_add_kernel_replaces_the_version(hub, tmp_path):
         hub.fail(500, match="(")
 
 
-def test_stop_and_start_keep_the_endpoint_and_repos(hub, fetch):
-    serve(hub, "first")
-    fetch()
-    hub.stop()
-    serve(hub, "second")
-    assert marker_of(fetch()) == "first"
-    hub.start()
-    assert marker_of(fetch()) == "second"
-
-
 def test_child_process_with_an_explicit_endpoint_shares_the_cache(hub, offline, user_home):
     serve(hub)
     code = f"fetch_kernel(REPO, version=1, endpoint={hub.endpoint!r})"
