@@ -1,5 +1,6 @@
 """The `onnx.backend` interface."""
 
+import logging
 import os
 from typing import Any
 
@@ -14,6 +15,8 @@ from hfkernels.onnx._placement import supported_graph
 from hfkernels.onnx._program import build_program
 from hfkernels.onnx._session import Session
 from hfkernels.onnx._sources import KernelSource, parse_options
+
+_logger = logging.getLogger(__name__)
 
 _Model = onnx.ModelProto | str | os.PathLike[str]
 
@@ -38,6 +41,8 @@ class Backend(base.Backend):
         settings = parse_options(options)
         source = KernelSource(settings, _adapter(device))
         program = build_program(*supported_graph(model, source), source)
+        for name in sorted(source.unused_tunables, key=str):
+            _logger.warning("No kernel of this model has the tunable %r, so it has no effect", name)
         return Session(program, settings.cached_shapes)
 
     @classmethod

@@ -35,7 +35,7 @@ def converted(model: ir.Model, opset: int) -> ir.Model:
     try:
         return _through_onnx(model, lambda proto: onnx.version_converter.convert_version(proto, opset))
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        raise InputError(f"the kernels need opset {opset}, and ONNX cannot convert the model to it: {error}") from error
+        raise InputError(f"running the model needs opset {opset}, and ONNX cannot convert it: {error}") from error
 
 
 def _through_onnx(model: ir.Model, change: Callable[[onnx.ModelProto], onnx.ModelProto]) -> ir.Model:

@@ -19,6 +19,8 @@ from hfkernels.onnx._sources import KernelSource
 #: Ops that only give their first input another shape, and ops that read nothing of it but its shape.
 VIEWS = frozenset(f"ai.onnx.{name}" for name in ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"))
 MEASURES = frozenset({"ai.onnx.Shape", "ai.onnx.Size"})
+#: ONNX's reference implementation gives these their meaning in opset 13, whichever opset the model has.
+_MISREAD_BEFORE_13 = frozenset(f"ai.onnx.{name}" for name in ("Hardmax", "LogSoftmax", "Softmax", "Unsqueeze"))
 
 
 def supported_graph(model: object, source: KernelSource) -> tuple[ir.Model, "Placement"]:
@@ -46,7 +48,7 @@ class Placement:
         self.settings: set[ir.Value] = set()
         self.problems: list[str] = []
         self.lacks_kernels = False
-        #: The opset to convert to, if a kernel implements a later version of its op than the model has.
+        #: The opset to convert to, if a kernel or the host implements a later version of its op than the model has.
         self.opset_needed = 0
 
         graph = model.graph
@@ -59,6 +61,8 @@ class Placement:
         self.problems += self._graph_problems(graph)
 
     def _place(self, node: ir.Node) -> Iterator[str]:
+        if op_id(node) in _MISREAD_BEFORE_13 and self._model.opset_imports.get("", 13) < 13:
+            self.opset_needed = max(self.opset_needed, 13)
         if problem := self._invalidity(node):
             self.lacks_kernels = True
             yield problem
@@ -80,6 +84,8 @@ class Placement:
             return "ops with subgraphs are not supported"
         if not onnx.defs.has(node.op_type, node.domain):
             return "ONNX does not define this op"
+        if any(isinstance(value.type, (ir.SequenceType, ir.OptionalType)) for value in node.outputs):
+            return "sequences and optionals are not supported"
         context = onnx.checker.C.CheckerContext()
         context.ir_version, context.opset_imports = onnx.IR_VERSION, self._model.opset_imports
         try:

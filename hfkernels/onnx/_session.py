@@ -10,7 +10,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 from hfkernels._api.arrays import UNTYPED, Array, as_array, cast
 from hfkernels._api.integers import check_indices
 from hfkernels._api.recording import record
-from hfkernels._api.tensor import Tensor, tensor, zeros
+from hfkernels._api.tensor import Tensor, allocation_of, tensor, zeros
 from hfkernels._errors import InputError
 from hfkernels.onnx._graph import MOST_SETTING_VALUES
 from hfkernels.onnx._program import Feed, Program
@@ -52,9 +52,11 @@ class Session(BackendRep):
             if not isinstance(indices := feeds[rule.port], Tensor):
                 check_indices(indices.reshape(shape), rule)
         results = replay(*[feeds[feed.name] for feed in program.feeds if feed.is_operand])
+        results |= {name: array.copy() for name, array in known.items()}
         resident = any(isinstance(value, Tensor) for value in feeds.values())
-        for name, array in known.items():
-            results[name] = tensor(array, device=program.device) if resident else array.copy()
+        for name, value in results.items():
+            if isinstance(value, Tensor) != resident:
+                results[name] = tensor(value, device=program.device) if resident else value.numpy()
         outputs: tuple[Any, ...] = self._outputs(*[results[name] for name in program.outputs])
         return outputs
 
@@ -106,6 +108,13 @@ def _record(program: Program, key: _Key) -> _Recording:
         values = program.trace({**on_host, **dict(zip(examples, operands, strict=True))})
         checks.extend(values.checks)
         known.update((name, value) for name in program.outputs if not isinstance(value := values[name], Tensor))
-        return {name: values.resident(name) for name in program.outputs if name not in known}
+        made = {name: values.resident(name) for name in program.outputs if name not in known}
+        # A view of a feed, a weight or another output is copied, so that writing to an output changes nothing else.
+        taken = set(map(allocation_of, (*operands, *program.weights.values())))
+        for name, output in made.items():
+            if allocation_of(output) in taken:
+                made[name] = tensor(output, device=program.device)
+            taken.add(allocation_of(output))
+        return made
 
     return _Recording(record(model, *examples.values(), device=program.device), known, checks)

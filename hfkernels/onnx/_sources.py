@@ -11,8 +11,7 @@ from hfkernels._api.kernel import Kernel
 from hfkernels._api.loading import get_builtin_kernel, get_kernel, get_locked_kernel
 from hfkernels._artifact import builtin_ids
 from hfkernels._errors import InputError, KernelNotFoundError
-
-_PUBLISHED = "webgpu-kernels"
+from hfkernels._hub.names import DEFAULT_OWNER
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +37,8 @@ def parse_options(given: Mapping[str, Any]) -> Options:
     options = Options(**given)
     if type(options.cached_shapes) is not int or options.cached_shapes < 1:
         raise InputError(f"cached_shapes must be a positive integer, not {options.cached_shapes!r}")
+    if "version" in given and (options.organization is None or options.lockfile is not None):
+        raise InputError("version= names a branch of an organization's repos: pass it with organization= and no lock")
     return options
 
 
@@ -49,6 +50,8 @@ class KernelSource:
         self._options = options
         self._tunables = as_mapping(options.tunables, "tunables")
         self._found: dict[str, Kernel | str] = {}
+        #: The overrides that no kernel found so far declares.
+        self.unused_tunables = set(self._tunables)
 
     def find(self, op_id: str) -> Kernel | str:
         """The op's kernel, or why there is none."""
@@ -61,7 +64,7 @@ class KernelSource:
 
     def _load(self, op_id: str) -> Kernel:
         options = self._options
-        repo_id = f"{options.organization or _PUBLISHED}/{op_id}"
+        repo_id = f"{options.organization or DEFAULT_OWNER}/{op_id}"
         hub: dict[str, Any] = {
             name: getattr(options, name) for name in ("token", "endpoint", "cache_dir", "local_files_only")
         }
@@ -78,6 +81,7 @@ class KernelSource:
     def _tuned(self, kernel: Kernel) -> Kernel:
         manifest = kernel._contract.manifest
         declared = set(manifest.tunables).union(*(variant.tunables for variant in manifest.variants))
+        self.unused_tunables -= declared
         return kernel.bind(tunables={name: value for name, value in self._tunables.items() if name in declared})
 
 

@@ -1,5 +1,6 @@
 """What each kind of node does while a model is traced for one set of input shapes."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -104,9 +105,18 @@ class ViewStep(HostStep):
     def __init__(self, node: ir.Node, opsets: Mapping[str, int]) -> None:
         super().__init__(node, opsets)
         self.operands = self.inputs[:1]
+        self._flatten_at = node.attributes.get_int("axis") if node.op_type == "Flatten" else None
 
     def _run(self, values: Values) -> None:
-        values[self.outputs[0]] = values[self.inputs[0]].reshape(self._evaluate(values, True)[0].shape)
+        value, axis = values[self.inputs[0]], self._flatten_at
+        if axis is None:
+            shape = self._evaluate(values, True)[0].shape
+        elif abs(axis) > len(value.shape):
+            raise InputError(f"the axis {axis} is outside the shape {list(value.shape)}")
+        else:
+            # The reference cannot flatten an empty batch.
+            shape = math.prod(value.shape[:axis]), math.prod(value.shape[axis:])
+        values[self.outputs[0]] = value.reshape(shape)
 
 
 class KernelStep(Step):

@@ -194,3 +194,56 @@ def test_bad_options():
         prepare(look_up(), organisation="acme")
     with refused("cached_shapes must be a positive integer"):
         prepare(look_up(), cached_shapes=0)
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        ("y = Softmax(w)", (2, 3, 4)),
+        ("y = LogSoftmax <axis = 0> (w)", (2, 3, 4)),
+        ("y = Hardmax(w)", (2, 3, 4)),
+        ("y = Unsqueeze <axes = [3, 1]> (x)", (2, 3, 4)),
+        ("y = Squeeze <axes = [2, 0]> (x)", (1, 3, 1)),
+        ("y = Flatten <axis = -1> (x)", (0, 3, 4)),
+        ("y = Softmax(x)", (0, 3, 4)),
+    ],
+)
+def test_views_and_folded_nodes_keep_the_meaning_of_an_old_opset(body, shape):
+    model = parse_model(f"(float[a, b, c] x) => (y) {{ {body} }}", 11, w=sample(*shape))
+    assert_close(run_model(model, sample(*shape)).y, onnx_runtime(model, {"x": sample(*shape)})[0])
+
+
+def test_sequences_are_refused_even_if_they_are_constant():
+    text = "(float[2] x) => (y) { s = SequenceConstruct(a, a) y = ConcatFromSequence <axis = 0> (s) }"
+    with refused("ai.onnx.SequenceConstruct: sequences and optionals are not supported"):
+        prepare(parse_model(text, a=[1]))
+
+
+def test_writing_to_an_output_changes_no_feed_weight_or_other_output():
+    body = "fed = Identity(x) weight = Reshape(w, shape) doubled = Add(x, x) again = Identity(doubled)"
+    model = parse_model(f"(float[3] x, int64[1] shape) => (fed, weight, doubled, again) {{ {body} }}", w=WEIGHT)
+    session, feeds = prepare(model), [hfkernels.tensor(sample(3)), [-1]]
+    expected = [sample(3), WEIGHT.ravel(), 2 * sample(3), 2 * sample(3)]
+    for _ in range(2):
+        for output, values in zip(session.run(feeds), expected, strict=True):
+            assert_same(output.numpy(), values)
+            output.copy_from(np.zeros_like(values))
+
+
+@pytest.mark.parametrize(("declared", "others"), [("", []), (", float[32, 8] x", [WEIGHT])])
+def test_outputs_are_tensors_only_if_some_feed_is(declared, others):
+    body = "y = Reshape(x, shape) size = Shape(y)"
+    weights = {} if others else {"x": WEIGHT}
+    session = prepare(parse_model(f"(int64[1] shape{declared}) => (y, size) {{ {body} }}", **weights))
+    for shape, kind in (np.int64([-1]), np.ndarray), (hfkernels.tensor([-1]), hfkernels.Tensor):
+        y, size = session.run([shape, *others])
+        assert type(y) is type(size) is kind
+        assert_same(np.asarray(y), WEIGHT.ravel())
+
+
+def test_options_that_would_have_no_effect(caplog):
+    with refused("pass it with organization="):
+        prepare(look_up(), version=2)
+    scatter = parse_model("(float[2] x, int64[2] i) => (y) { y = ScatterElements(x, i, x) }")
+    prepare(scatter, tunables={"DETERMINISTIC": True, "DETERMINED": True})
+    assert caplog.messages == ["No kernel of this model has the tunable 'DETERMINED', so it has no effect"]
