@@ -1,6 +1,6 @@
 """Ranks sentences against a query with all-MiniLM-L6-v2, run on WebGPU kernels. The first run downloads 90 MB.
 
-pip install 'hfkernels[onnx]' 'tokenizers>=1'
+pip install '.[onnx]' 'tokenizers>=1'
 python examples/embed_sentences.py ["QUERY" "SENTENCE" ...]
 """
 
