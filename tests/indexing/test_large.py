@@ -1,0 +1,56 @@
+"""The variants that are chosen for large tensors, and offsets that pass 32 bits."""
+
+import numpy as np
+import pytest
+from support.indexing import DEFAULT_DEVICE, assert_same, kernel, seeded
+
+from hfkernels import InputError, tensor
+from hfkernels._dtypes import TensorType
+from hfkernels._plan import Request, plan_call
+
+SCATTER, ELEMENTS = "ai.onnx.Scatter", "ai.onnx.ScatterElements"
+
+
+@pytest.mark.parametrize(
+    ("shape", "picks", "axis", "dtype", "in_place", "variant"),
+    [
+        ((1023, 1027), (1000, 301), 1, "float16", False, "tile"),
+        ((1024, 1025), (1024, 300), 1, "float32", True, "tile_in_place"),
+        ((1025, 1027), (301, 1001), 0, "int64", False, "columns"),
+        ((1025, 1028), (301, 1028), 0, "float16", True, "columns_in_place"),
+        ((33, 129, 257), (30, 100, 101), 2, "int32", False, "marks"),
+        ((2**20 + 1,), (300_001,), 0, "float16", True, "elect"),
+    ],
+)
+def test_the_last_duplicate_wins_in_the_chosen_variant(shape, picks, axis, dtype, in_place, variant):
+    rng = seeded(shape)
+    data, updates = (rng.integers(-2000, 2000, size).astype(dtype) for size in (shape, picks))
+    indices = rng.integers(-shape[axis], shape[axis], picks)
+    coordinates = list(np.indices(picks))
+    coordinates[axis] = indices % shape[axis]
+    last = np.full(shape, -1)
+    np.maximum.at(last, tuple(coordinates), np.arange(indices.size).reshape(picks))
+
+    inputs = {"data": tensor(data), "indices": indices, "updates": updates}
+    outputs = {"output": inputs["data"]} if in_place else None
+    assert kernel(SCATTER).explain(inputs, {"axis": axis}, outputs=outputs).variant == variant
+    got = kernel(SCATTER).run(inputs, {"axis": axis}, outputs=outputs)["output"].numpy()
+    assert_same(got, np.where(last < 0, data, updates.ravel()[last]))
+
+
+@pytest.mark.parametrize(("op", "attrs"), [(SCATTER, {}), (ELEMENTS, {"reduction": "max"})])
+def test_a_slab_without_updates_stays_so_where_its_offset_would_wrap(op, attrs):
+    # The updates of slab 4096 would start at 4096 * 2**20, which is 0 in 32 bits.
+    data, picks = np.zeros((4097, 1, 2), np.int32), (1, 2**19, 2)
+    got = kernel(op).bind(variant="columns")(data, np.zeros(picks, np.int32), np.ones(picks, np.int32), axis=1, **attrs)
+    assert np.flatnonzero(got).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("op", [SCATTER, ELEMENTS])
+@pytest.mark.parametrize("variant", ["columns", "columns_in_place"])
+def test_a_strip_whose_count_would_wrap_is_refused(op, variant):
+    picks = (2**22, 1)
+    types = {"data": ((1, 2**22), "int32"), "indices": (picks, "int32"), "updates": (picks, "int32")}
+    request = Request({name: TensorType(*each) for name, each in types.items()}, variant=variant)
+    with pytest.raises(InputError, match="stripFits"):
+        plan_call(kernel(op)._contract, request, DEFAULT_DEVICE)
