@@ -1,6 +1,7 @@
 """Calls that the ops forbid."""
 
 import re
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from support.indexing import DEFAULT_DEVICE, by_name, kernel
 
 from hfkernels import InputError
+from hfkernels._authoring.cases import read_cases
 from hfkernels._contract import load_contract
 from hfkernels._dtypes import TensorType
 from hfkernels._plan import Request, plan_call
@@ -130,3 +132,11 @@ def test_a_tensor_past_the_limit_is_refused():
     types = {"data": TensorType((2**16, 2**15), "float16"), "indices": TensorType((1,), "int32")}
     with pytest.raises(InputError, match="at most 2147483647 elements"):
         plan_call(kernel(GATHER)._contract, Request(types), DEFAULT_DEVICE)
+
+
+@pytest.mark.parametrize("size", [0, -1, 2.5])
+@pytest.mark.parametrize("op", [SCATTER, ELEMENTS, ND, GATHER, GATHER_ELEMENTS, GATHER_ND, CACHE, TF, ASCEND])
+def test_a_workgroup_size_that_would_run_nothing_is_refused(op, size):
+    request = read_cases(kernel(op)._files.files, "test.json").cases[0].request()
+    with pytest.raises(InputError, match="WORKGROUP_SIZE must be a positive integer"):
+        plan_call(kernel(op)._contract, replace(request, tunables={"WORKGROUP_SIZE": size}), DEFAULT_DEVICE)

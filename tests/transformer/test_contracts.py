@@ -1,6 +1,7 @@
 """What the kernels refuse, and that browsers and users of the published kernels can take them."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from hfkernels._authoring.compatibility import contract_changes
 from hfkernels._authoring.reach import EVERY_VARIANT
 from hfkernels._contract import load_contract
 from hfkernels._gpu import open_device
-from hfkernels._plan import Plan
+from hfkernels._plan import Plan, plan_call
 
 
 @pytest.mark.parametrize(
@@ -102,3 +103,15 @@ def test_every_variant_compiles_under_dawn():
     places |= {wgsl: place for place, wgsl in dtype_shaders()}
     errors = compile_errors(list(places))
     assert {place: error for place, error in zip(places.values(), errors, strict=True) if error} == {}
+
+
+@pytest.mark.parametrize("op", OP_IDS)
+def test_a_negative_size_is_refused_and_does_not_run_nothing(op):
+    contract, request = kernel(op)._contract, read_cases(kernel(op)._files.files, "test.json").cases[0].request()
+    for name in contract.manifest.tunables:
+        call = contract, replace(request, tunables={name: -1}), DEFAULT_DEVICE
+        if name.startswith(("WORKGROUP", "LANES", "QUADS")):
+            with pytest.raises(InputError, match=name):
+                plan_call(*call)
+        elif name != "ALWAYS_UNROLL":
+            assert plan_call(*call).dispatches
