@@ -91,7 +91,7 @@ def test_integer_powers():
 
 
 def test_sqrt():
-    x = np.r_[SPECIAL, np.exp(10 * sample(999))]
+    x = np.r_[SPECIAL, np.exp(10 * sample(999)), np.float32([1e-45, 3e-42, 1e-38])]
     np.testing.assert_allclose(kernel("Sqrt")(x), np.sqrt(x), rtol=5e-7)
 
 
