@@ -41,6 +41,17 @@ def _common(operands: list[Type | None]) -> Type | None:
     return vector(element, max(each.length for each in known))
 
 
+def _with_matrix(left: Type, right: Type) -> Type | None:
+    """What arithmetic gives where an operand is a matrix. The product of two that differ is not worked out."""
+    if right.kind == "vector":
+        return left.element
+    if left.kind == "vector":
+        return right.element and vector(scalar_part(right.element), right.length)
+    if left.kind == "scalar":
+        return right
+    return left if right.kind == "scalar" or right.name == left.name else None
+
+
 class Inference(Types):
     def __init__(self, module: Module) -> None:
         super().__init__(module)
@@ -92,7 +103,10 @@ class Inference(Types):
             return Type("ptr", element=first) if node.word == "&" else _pointee(first)
         if node.kind == "group" or node.word in ("<<", ">>"):
             return first
-        both = _common([first, self.of_node(node.operands[1])])
+        second = self.of_node(node.operands[1])
+        if second and "matrix" in (first.kind, second.kind):
+            return _with_matrix(first, second)
+        both = _common([first, second])
         return vector(_BOOL, both.length) if both and node.word in COMPARISONS else both
 
     def _call(self, node: Node) -> Type | None:

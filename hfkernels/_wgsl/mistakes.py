@@ -4,6 +4,9 @@ Where this stage cannot see a type, it adds a step that changes no value and tha
 """
 
 import re
+from typing import Any
+
+import numpy as np
 
 from hfkernels._wgsl.inference import Inference, scalar_part
 from hfkernels._wgsl.source import Span
@@ -46,9 +49,19 @@ def _guard_clamp(types: Inference) -> None:
     """A constant bound may be NaN, as `acosh(0)` is."""
     source = types.source
     for at, arguments in types.module.calls("clamp"):
-        if len(arguments) == 3 and _are_constant(types, arguments):
+        if len(arguments) != 3 or not _are_constant(types, arguments):
+            continue
+        if not any(types.module.lookup(name, at) for name in ("min", "max")):
             source.replace(range(at, at + 1), "min(max")
             source.replace(range(arguments[1].stop, arguments[1].stop + 1), "),")
+        elif not _are_in_order(*map(types.constants.of, arguments[1:])):
+            raise source.error(at, "where `min` or `max` is redefined, a constant `clamp` needs plain, ordered bounds")
+
+
+def _are_in_order(low: Any, high: Any) -> bool:
+    if isinstance(low, tuple) and isinstance(high, tuple):
+        return all(map(_are_in_order, low, high))
+    return all(isinstance(bound, int | float | np.number) for bound in (low, high)) and bool(low <= high)
 
 
 def _check_matrices(types: Inference) -> None:

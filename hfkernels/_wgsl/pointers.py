@@ -71,14 +71,22 @@ def _rewrite_arguments(types: Inference, at: int, function: Declaration) -> tupl
     arguments = source.items(at + 1)
     if len(arguments) != len(function.parts):
         raise source.error(at, f"`{function.name}` takes {len(function.parts)} arguments")
-    parameters, prologue = [], ""
+    places = {
+        parameter: _place(module, parse(source, argument))
+        for parameter, argument in zip(function.parts, arguments, strict=True)
+        if _pointer_space(module, parameter)
+    }
+    # The copy names these variables itself, so it finds every place before a parameter's name can hide one.
+    roots = {place.root.name for place in places.values() if place.root.scope is None}
+    parameters, finding, naming = [], "", ""
     for number, (parameter, argument) in enumerate(zip(function.parts, arguments, strict=True)):
-        space = _pointer_space(module, parameter)
-        place = _place(module, parse(source, argument)) if space else None
-        if place is None or (space in _PASSABLE and not place.steps):
-            parameters.append(source.spell(parameter.span))
-            continue
+        space, place = _pointer_space(module, parameter), places.get(parameter)
         stem = source.fresh(f"pointer{number}")
+        if place is None or (space in _PASSABLE and not place.steps):
+            name = stem if parameter.name in roots else parameter.name
+            parameters.append(f"{name}: {source.spell(parameter.type)}")
+            naming += f" let {parameter.name} = {stem};" if name == stem else ""
+            continue
         path, passed = _root(types, place.root, space, stem, at, function)
         for step in place.steps:
             if isinstance(step, str):
@@ -91,8 +99,9 @@ def _rewrite_arguments(types: Inference, at: int, function: Declaration) -> tupl
         passed = passed or [(f"{stem}: u32", "0u")]
         parameters += [declared for declared, _ in passed]
         source.replace(argument, ", ".join(value for _, value in passed))
-        prologue += f" let {parameter.name} = &{path};"
-    return (", ".join(parameters), prologue) if prologue else None
+        finding += f" let {stem}_place = &{path};"
+        naming += f" let {parameter.name} = {stem}_place;"
+    return (", ".join(parameters), finding + naming) if finding else None
 
 
 def _root(
@@ -102,11 +111,6 @@ def _root(
     if root.scope is None:
         if root.address_space != space:
             raise types.source.error(at, f"`{root.name}` is not in the address space that `{function.name}` takes")
-        # A lone pointer parameter is gone from the copy, so it hides nothing.
-        pointers = [parameter for parameter in function.parts if _pointer_space(types.module, parameter)]
-        if any(parameter.name == root.name and [parameter] != pointers for parameter in function.parts):
-            problem = f"`{function.name}` gets a pointer into `{root.name}`, which one of its parameters hides"
-            raise types.source.error(at, problem)
         return root.name, []
     held = types.declared(root)
     held = held.element if held and held.kind == "ptr" else held

@@ -40,7 +40,10 @@ def return_after_loops(module: Module) -> None:
     source = module.source
     for function in {module.global_at(at) for at in _unconditional_loops(source)}:
         if function and function.kind == "fn" and function.type:
-            source.prepend(function.value[-1], f" return {source.spell(function.type)}(); ")
+            # In a helper, because a local may hide a name in the type.
+            name, result = source.fresh(f"unreached_{function.name}"), source.spell(function.type)
+            source.add_helper(f"fn {name}() -> {result} {{ return {result}(); }}")
+            source.prepend(function.value[-1], f" return {name}(); ")
 
 
 def respell_tokens(source: Source) -> None:

@@ -110,6 +110,12 @@ OTHERS = {
         [0x40003C00, 2],
         F16,
     ),
+    "bitcast of a matrix product": case(
+        "let m = mat2x2h(1, 0, 0, 2); let v = vec2h(f16(o[0])); o[0] = bitcast<u32>(2 * m * v);"
+        "o[1] = bitcast<u32>(vec3h(v, 0) * mat2x3h(1, 0, 0, 0, 2, 0));",
+        [0x44004000, 0x40003C00],
+        F16,
+    ),
     "enable list": case("o[0] = subgroupAdd(u32(4h));", [4], "// first\nenable subgroups,\nf16,;"),
     "requires and diagnostics": case(
         "@diagnostic(off, derivative_uniformity) if o[0] > 0u { o[0] = dot4U8Packed(3u, 4u); }",
@@ -186,6 +192,14 @@ OTHERS = {
         "fn f(x: u32) -> u32 { if x > 0u { loop { return 4u; } } else { return 3u; } }"
         "fn g() -> vec2<u32> { for (var i = 0u; ; i++) { if i == 10u { return vec2(i); } } }",
     ),
+    "function that ends in a loop and hides its type": case(
+        "o[0] = f().n;", [6], "struct R { n: u32 } fn f() -> R { let R = R(6u); loop { return R; } }"
+    ),
+    "clamp beside the author's own max": case(
+        "let z = 32u; o[0] = (clamp(3u, 1u, 5u) << z) + clamp(vec2(9u), vec2(1u), vec2(5u)).x;",
+        [8],
+        "fn max(a: u32, b: u32) -> u32 { return 0u; }",
+    ),
     "let as an index that is never used": case(
         "let k = 5u; let v = vec2(k, 1); var a: array<u32, 2>; if k < 2u { o[0] = a[k] + a[v.x]; }", []
     ),
@@ -213,6 +227,14 @@ OTHERS = {
     ),
     "pointer into a private variable": case(
         "put(&g[1]); o[0] = g[1];", [8], "var<private> g: array<u32, 2>; fn put(p: ptr<private, u32>) { *p = 8u; }"
+    ),
+    "pointer to a variable that a parameter hides": case(
+        "put(&b, &a, 5u); o[0] = a[1]; o[1] = b[1]; outer(&o[2], &a, 3u);",
+        [6, 5, 12],
+        "alias W = ptr<workgroup, array<u32, 2>>; var<workgroup> a: array<u32, 2>; var<workgroup> b: array<u32, 2>;"
+        "fn put(a: W, b: W, n: u32) { a[1] = n; b[1] = n + 1u; } alias S = ptr<storage, u32, read_write>;"
+        "fn inner(a: u32, o: W) -> u32 { return a + o[1]; }"
+        "fn outer(to: S, b: W, o: u32) { *to = o + inner(o, b); }",
     ),
     "pointers into storage and workgroup memory": case(
         "bump(&w[1]); bump(&w[o[0]]); fill(&o, atomicLoad(&w[1]));",

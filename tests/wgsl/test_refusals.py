@@ -53,6 +53,7 @@ REFUSED = {
         TOP,
         "`n` hides",
     ),
+    "NaN bound beside the author's own min": (shader("let min = 1; _ = clamp(1.0, acosh(0), 1.0);"), BODY, "ordered"),
     "pointer with a changed index": (
         shader("var a: array<u32, 2>; var i = 0; let p = &a[i]; i++; put(p);", PUT),
         BODY,
