@@ -16,13 +16,12 @@ from hfkernels._api.tensor import Tensor, allocation_of, layout_on
 from hfkernels._contract import Contract
 from hfkernels._dtypes import Layout, TensorType
 from hfkernels._errors import InputError
+from hfkernels._plan.onnx_inference import may_decide_shapes
 from hfkernels._plan.values import Request
 
 if TYPE_CHECKING:
     from hfkernels._gpu.device import Device
 
-#: Host inputs up to this size may decide an output's shape, as Reshape's `shape` does.
-_MOST_SHAPE_VALUES = 64
 _OPTIONS_OF_RUN = ("outputs", "tunables", "variant", "check_indices")
 
 
@@ -56,7 +55,7 @@ class Arguments(NamedTuple):
         return {
             name: value
             for name, value in self.inputs.items()
-            if not isinstance(value, Tensor) and value.ndim <= 1 and value.size <= _MOST_SHAPE_VALUES
+            if not isinstance(value, Tensor) and may_decide_shapes(value.shape)
         }
 
 

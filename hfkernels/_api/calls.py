@@ -79,7 +79,7 @@ class PreparedCall:
         for name, target in targets.items():
             if name in self._from_port:
                 device.run(self._from_port[name], [outputs[name], allocation_of(target)])
-            elif outputs[name] is not allocation_of(target):
+            else:
                 device.copy(outputs[name], allocation_of(target), plan.outputs[name])
         if not self._resident:
             return {name: download(outputs[name], layout, device) for name, layout in plan.outputs.items()}

@@ -170,10 +170,6 @@ class Kernel:
         return result
 
 
-def kernel_from_files(files: KernelFiles, device: object = None) -> Kernel:
-    return Kernel(files, None, device)
-
-
 def _flag(check_indices: object) -> bool:
     if not isinstance(check_indices, int | np.bool_):
         raise InputError(f"check_indices must be True or False, not a {type(check_indices).__name__}")

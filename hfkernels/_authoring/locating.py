@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
-from hfkernels._api.kernel import Kernel, kernel_from_files
+from hfkernels._api.kernel import Kernel
 from hfkernels._artifact import KernelFiles, builtin_folder, is_source_folder, local_override, read_local
 from hfkernels._contract import Contract, load_contract
 from hfkernels._errors import InputError, KernelNotFoundError
@@ -50,7 +50,7 @@ class Located:
         return load_contract(self.files.files, self.files.metadata.manifest_spec)
 
     def kernel(self, device: object) -> Kernel:
-        return kernel_from_files(self.files, device)
+        return Kernel(self.files, device=device)
 
     def __str__(self) -> str:
         return str(self.folder or f"{self.repo_id}@{self.commit}")

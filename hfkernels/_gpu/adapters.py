@@ -8,6 +8,7 @@ from functools import cache
 
 from hfkernels._errors import DeviceError
 from hfkernels._gpu.native import Handle, set_instance_extras, wgpu
+from hfkernels._plan.limits import MAX_GRID
 from hfkernels._plan.values import Capabilities
 from hfkernels._wgsl import LANGUAGE_FEATURES
 
@@ -58,7 +59,9 @@ def describe(adapter: Handle, features: Collection[str], limits: Mapping[str, in
     """An adapter with the features and limits that it offers, or that a device of it was given."""
     info = adapter.info
     browser_limits = {re.sub(r"-(\w)", lambda m: m[1].upper(), name): value for name, value in limits.items()}
-    browser_limits["maxComputeWorkgroupsPerDimension"] = min(browser_limits["maxComputeWorkgroupsPerDimension"], 65535)
+    browser_limits["maxComputeWorkgroupsPerDimension"] = min(
+        browser_limits["maxComputeWorkgroupsPerDimension"], MAX_GRID
+    )
     capabilities = Capabilities(
         features=frozenset(shown for name, shown in FEATURES.items() if name in features),
         language_features=frozenset(LANGUAGE_FEATURES),

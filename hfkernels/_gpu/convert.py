@@ -4,7 +4,7 @@ import struct
 from math import prod
 
 from hfkernels._dtypes import Layout
-from hfkernels._gpu.memory import byte_size
+from hfkernels._plan.limits import MAX_GRID, byte_size
 from hfkernels._plan.values import Binding, Dispatch, Plan
 
 _WORKGROUP = 256
@@ -63,7 +63,7 @@ def conversion_plan(source: Layout, result: Layout, *, clamp: bool = False) -> P
             Binding("storage", "result", byte_size(result)),
             Binding("uniform", uniform=struct.pack("<4I", prod(source.shape), words, 0, 0)),
         ),
-        grid=(min(groups, 65535), -(-groups // 65535), 1),
+        grid=(min(groups, MAX_GRID), -(-groups // MAX_GRID), 1),
     )
     dispatches = (dispatch,) if words else ()
     return Plan("convert", {"source": source}, {"result": result}, {}, frozenset(), frozenset(), dispatches)

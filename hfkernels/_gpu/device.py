@@ -14,7 +14,7 @@ from hfkernels._dtypes import Layout
 from hfkernels._errors import DeviceError, InputError
 from hfkernels._gpu.adapters import Adapter
 from hfkernels._gpu.convert import conversion_plan
-from hfkernels._gpu.memory import PADDED_BYTES, Allocation, Buffer, DevicePool, byte_size
+from hfkernels._gpu.memory import PADDED_BYTES, Allocation, Buffer, DevicePool
 from hfkernels._gpu.native import Driver, Handle
 from hfkernels._gpu.pipelines import Pipeline, Pipelines
 from hfkernels._gpu.program import PlanProgram, Program, clearing, copying
@@ -22,6 +22,7 @@ from hfkernels._gpu.queue import Command, Queue
 from hfkernels._gpu.sharing import SharedBuffers
 from hfkernels._gpu.trace import Replay, Trace, this_thread
 from hfkernels._gpu.transfer import Transfers
+from hfkernels._plan.limits import byte_size
 from hfkernels._plan.values import Dispatch, Plan
 
 _MOST_BOUND_CALLS = 2048

@@ -7,9 +7,7 @@ A released buffer can be taken again at once, because all work on it goes throug
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from math import prod
 
-from hfkernels._dtypes import STORED_BYTES, Layout
 from hfkernels._errors import DeviceError, InputError
 from hfkernels._gpu.native import Driver, Handle, Usage
 
@@ -20,11 +18,6 @@ PADDED_BYTES = 64
 #: Idle memory that a new allocation leaves alone, and the most that stays in sizes that are not in use.
 _IDLE_SLACK = 32 << 20
 _IDLE_LIMIT = 1 << 30
-
-
-def byte_size(layout: Layout) -> int:
-    """A tensor's bytes, padded to whole words."""
-    return (prod(layout.shape) * STORED_BYTES[layout.stored] + 3) & ~3
 
 
 class Buffer:

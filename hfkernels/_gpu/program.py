@@ -3,10 +3,11 @@
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
-from hfkernels._gpu.memory import PADDED_BYTES, Buffer, Pool, byte_size, native_of
+from hfkernels._gpu.memory import PADDED_BYTES, Buffer, Pool, native_of
 from hfkernels._gpu.native import Driver, Handle, Usage
 from hfkernels._gpu.pipelines import Pipelines
 from hfkernels._gpu.queue import Command, Launch, Queue, clear_command, copy_command
+from hfkernels._plan.limits import byte_size
 from hfkernels._plan.values import Plan
 
 _UNIFORM_ALIGNMENT = 256

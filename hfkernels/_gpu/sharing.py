@@ -4,10 +4,11 @@ import weakref
 
 from hfkernels._dtypes import Layout
 from hfkernels._errors import InputError
-from hfkernels._gpu.memory import TENSOR_USAGE, Allocation, Buffer, DevicePool, byte_size, native_of
+from hfkernels._gpu.memory import TENSOR_USAGE, Allocation, Buffer, DevicePool, native_of
 from hfkernels._gpu.native import Handle, wgpu
 from hfkernels._gpu.pipelines import Pipelines
 from hfkernels._gpu.queue import Queue, clear_command
+from hfkernels._plan.limits import byte_size
 
 
 class SharedBuffers:

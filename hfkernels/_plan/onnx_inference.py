@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hfkernels._dtypes import TensorType
+from hfkernels._dtypes import Shape, TensorType
 from hfkernels._errors import InputError
 from hfkernels._plan.call import Call
 from hfkernels._plan.messages import clipped
@@ -14,8 +14,12 @@ from hfkernels._plan.values import NeedsValues
 if TYPE_CHECKING:
     from hfkernels._plan.onnx_mapping import OnnxMapping
 
-#: An input can hold shapes, axes or pads only if it is a scalar or a list no longer than this.
 MAX_VALUE_ELEMENTS = 64
+
+
+def may_decide_shapes(shape: Shape) -> bool:
+    """Whether an input can hold shapes, axes or pads, as Reshape's `shape` does: a scalar or a short list."""
+    return len(shape) <= 1 and math.prod(shape) <= MAX_VALUE_ELEMENTS
 
 
 def _what_to_pass(names: Sequence[str]) -> str:
@@ -34,7 +38,7 @@ def infer_with_onnx(call: Call, names: Sequence[str], values: Mapping[str, Any] 
     if mapping is None:
         raise InputError(f"{unstated}, and ONNX has no rule for this op: {_what_to_pass(names)}")
     inputs = {name: call.shape(name) for name in call.request.inputs}
-    small = [name for name, shape in inputs.items() if len(shape) <= 1 and math.prod(shape) <= MAX_VALUE_ELEMENTS]
+    small = [name for name, shape in inputs.items() if may_decide_shapes(shape)]
     known = {name: values[name] for name in small if name in values} if values else {}
     inferred = _infer(mapping, call, known, _what_to_pass(names))
     if all(name in inferred for name in names):
