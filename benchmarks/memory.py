@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import card
 import numpy as np
 from runners import builtin
 from workloads import own_workloads
@@ -17,10 +18,7 @@ def mebibytes_in_use() -> tuple[float, float]:
     """On the host and on the GPU. The second needs Linux, and an NVIDIA card that nothing else uses."""
     hfkernels.synchronize()
     host = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
-    if open_device().capabilities.adapter_info["vendor"] != "nvidia":
-        return host, float("nan")
-    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    return host, float(subprocess.check_output(query).split()[0])
+    return host, card.mebibytes_in_use()
 
 
 def large_case(name: str, shrink: int) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from statistics import median
 
+import card
 import click
 import numpy as np
 import onnxruntime
@@ -48,6 +49,7 @@ def model_table(path: str, shapes: Sequence[tuple[int, int]], repeats: int) -> N
         for _ in range(4):
             own += timings(run, repeats)
             theirs += timings(partial(peer.run, None, feeds), repeats) if peer else ()
+        card.note_clock()
         resident = {name: hfkernels.tensor(array) for name, array in feeds.items()}
         on_gpu = min(gpu_seconds(open_device(), partial(ours.run, resident)) for _ in range(3))
         versus = f"{median(theirs) * 1e3:.2f} ({median(theirs) / median(own):.1f}x)" if peer else "not installed"
@@ -63,7 +65,9 @@ def best_rate(call: Callable[[], object], wait: Callable[[], object], operations
             call()
         wait()
 
-    return operations * repeats / min(timings(batch, 4)) / 1e9
+    best = min(timings(batch, 4))
+    card.note_clock()
+    return operations * repeats / best / 1e9
 
 
 def torch_rate(a: np.ndarray, b: np.ndarray, operations: int, repeats: int) -> float | None:
@@ -99,6 +103,7 @@ def main(model: str | None, small: bool) -> None:
     path = model or hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     model_table(path, [(1, 4)] if small else [(1, 16), (32, 128), (1, 128), (8, 64), (4, 512)], 1 if small else 25)
     matmul_table(1 if small else 100, 16 if small else 1)
+    print(f"\n{card.describe(card.take_readings())}")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import geometric_mean, median
 
+import card
 import click
 import sections
 from sections import Row
@@ -43,6 +44,7 @@ def summary(rows: Sequence[Row]) -> list[str]:
         for name in ("hfkernels", *PEERS):
             if isinstance(row.get(name), str):
                 failures.setdefault((name, row[name]), []).append(row["name"])
+    lines.append(card.describe([reading for row in rows for reading in row["card"]]))
     return lines + [f"{name}, {why}: {'; '.join(cases)}" for (name, why), cases in failures.items()]
 
 
@@ -89,7 +91,7 @@ def main(groups: Sequence[str], published: Path | None, json_path: Path | None, 
     rows = []
     for group in groups or measurements:
         for row in measurements.get(group, ()):
-            rows.append(row)
+            rows.append(row | {"card": card.take_readings()})
             print(table_line(row), flush=True)
     print("", *summary(rows), sep="\n", flush=True)
     if json_path:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
+import card
 import numpy as np
 from workloads import Arrays, Workload
 
@@ -26,16 +27,20 @@ class Runner(NamedTuple):
 def microseconds(call: Callable[[], object], wait: Callable[[], object] = bool, most_calls: int = 1000) -> float:
     """Per call: as many calls as take about 30 ms, then one wait for the GPU; the best of five."""
 
-    def batch(count: int) -> float:
+    def batch(count: int, meanwhile: Callable[[], object] = bool) -> float:
         started = time.perf_counter()
         for _ in range(count):
             call()
+        meanwhile()
         wait()
         return (time.perf_counter() - started) / count
 
     once = min(batch(1), batch(1))
     count = max(1, min(most_calls, round(0.03 / (once if once > 0.003 else batch(10)))))
-    return min(batch(count) for _ in range(5 if once < 0.5 else 1)) * 1e6
+    best = min(batch(count) for _ in range(5 if once < 0.5 else 1))
+    # Reading the clock takes time, so it gets a batch of its own.
+    batch(count, card.note_clock)
+    return best * 1e6
 
 
 def ours(work: Workload, arrays: Arrays) -> Runner:

@@ -65,7 +65,10 @@ def plain_copy(shrink: int) -> Iterator[Row]:
 
 def transfers(shrink: int) -> Iterator[Row]:
     work = scatter_workload("transfers", "Large Scatter, NumPy in and out", 16384 // shrink, 4096, 1024)
-    yield _compare(work, work.arrays(), round_trip=True)
+    data, indices, updates = work.arrays()
+    yield _compare(work, [data, indices, updates], round_trip=True)
+    wide = replace(work, name="The same with int64 indices")
+    yield _compare(wide, [data, indices.astype("int64"), updates], round_trip=True)
 
 
 def small_calls() -> Iterator[Row]:
@@ -95,8 +98,9 @@ def small_calls() -> Iterator[Row]:
 def scaling(shrink: int) -> Iterator[Row]:
     for rows in (6400 // shrink, 64000 // shrink):
         work = scatter_workload("scaling", f"Scatter, {rows} rows of 4096", rows, 4096, 1024)
+        arrays = work.arrays()
         for each in (work, replace(work, name=f"{work.name}, add", op="ScatterElements", attrs=_ADD)):
-            runner = ours(each, arrays := work.arrays())
+            runner = ours(each, arrays)
             top = [array[-256:] for array in arrays]
             _require(Expected(each, top).accepts(runner.result()[-256:]), each.name)
             yield {"group": "scaling", "name": each.name, "hfkernels": microseconds(runner.call, runner.wait)}
