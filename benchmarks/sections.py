@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from statistics import median
 from typing import Any
 
 import bare_wgpu
@@ -91,8 +92,12 @@ def small_calls() -> Iterator[Row]:
     submit, read = bare_wgpu.prepare()
     submit()
     _require(scatter(*tiny).numpy().tolist() == read() == _TINY_RESULT, "tiny call")
-    each = microseconds(lambda: scatter(*tiny), hfkernels.synchronize)
-    yield {"group": "calls", "name": "Tiny Scatter", "hfkernels": each, "bare wgpu": microseconds(submit, read)}
+    # The two take turns, since a software driver shares its cores with them and its speed drifts.
+    turns = [
+        (microseconds(lambda: scatter(*tiny), hfkernels.synchronize), microseconds(submit, read)) for _ in range(9)
+    ]
+    own, bare = map(median, zip(*turns, strict=True))
+    yield {"group": "calls", "name": "Tiny Scatter", "hfkernels": own, "bare wgpu": bare}
 
 
 def scaling(shrink: int) -> Iterator[Row]:
