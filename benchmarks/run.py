@@ -9,11 +9,11 @@ import card
 import click
 import sections
 from sections import Row
-from workloads import own_workloads, published_workloads
+from workloads import neighbouring_workloads, own_workloads, published_workloads
 
 from hfkernels._gpu import open_device
 
-GROUPS = ("copy", "large", "own", "published", "calls", "transfers", "start-up", "scaling", "memory")
+GROUPS = ("copy", "large", "own", "published", "neighbours", "calls", "transfers", "start-up", "scaling", "memory")
 PEERS = {"torch": "torch CUDA", "ort": "ORT WebGPU", "bare wgpu": "bare wgpu"}
 
 
@@ -79,6 +79,7 @@ def main(groups: Sequence[str], published: Path | None, json_path: Path | None, 
         "large": sections.resident(work for work in own if work.group == "large"),
         "own": sections.resident(work for work in own if work.group == "own"),
         "published": sections.resident(published_workloads(published) if published else ()),
+        "neighbours": sections.resident(neighbouring_workloads(shrink)),
         "calls": sections.small_calls(),
         "transfers": sections.transfers(shrink),
         "start-up": sections.start_up(),
@@ -97,7 +98,7 @@ def main(groups: Sequence[str], published: Path | None, json_path: Path | None, 
     if json_path:
         json_path.write_text(json.dumps({"device": device.name, "rows": rows}, indent=1))
     if chart:
-        draw(rows, f"hfkernels on {device.name}", chart)
+        draw([row for row in rows if row["group"] != "neighbours"], f"hfkernels on {device.name}", chart)
     if "memory" in groups:
         import memory
 

@@ -64,6 +64,25 @@ def own_workloads(shrink: int = 1) -> Iterator[Workload]:
     yield _make("own", "GatherElements", "GatherElements", {"axis": 1}, (tall, 4096), (tall, 1024))
 
 
+def neighbouring_workloads(shrink: int = 1) -> Iterator[Workload]:
+    """Shapes around the large ones, on both sides of each change of variant. Data has about 2**25 elements."""
+    cells = 2**25 // shrink
+    for reduction, label in (("none", "Scatter"), ("add", "Scatter add")):
+        for axis, length, sparsity, dtype in [
+            *((1, length, 4, "float32") for length in (16, 1000, 8193, 50257, 2**20)),
+            *((1, length, 4, "float16") for length in (50257, 2**20)),
+            (1, 2**20, 64, "float32"),
+            *((0, length, 4, "float32") for length in (256, 8191, 2**19)),
+        ]:
+            data, picks = ((cells // length, n) if axis else (n, cells // length) for n in (length, length // sparsity))
+            name = f"{label}, {dtype} {list(data)}, axis {axis}, 1 in {sparsity}"
+            attrs = {"axis": axis, "reduction": reduction}
+            yield _make("neighbours", name, "ScatterElements", attrs, data, picks, picks, dtype=dtype)
+    for width, dtype in ((3, "float32"), (767, "float32"), (767, "float16")):
+        data = (cells // width, width)
+        yield _make("neighbours", f"Gather, {dtype} {list(data)}", "Gather", {}, data, (data[0] // 2,), dtype=dtype)
+
+
 def published_workloads(folder: Path) -> Iterator[Workload]:
     """The bench cases of each built repo in `folder`."""
     for path in sorted(folder.glob(f"ai.onnx.*/build/webgpu/{BENCH}")):

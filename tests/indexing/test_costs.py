@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -107,6 +108,15 @@ def test_dense_updates_use_tiles(shape, picks, axis, variant, dtype, reduction):
     attrs = {"axis": axis, "reduction": reduction}
     assert planned("ai.onnx.ScatterElements", types, attrs, in_place=False).variant == variant
     assert planned("ai.onnx.ScatterElements", types, attrs, in_place=True).variant == f"{variant}_in_place"
+
+
+@pytest.mark.parametrize(("features", "variant"), [({"shader-float32-atomic"}, "float_atomic"), (set(), "tile")])
+def test_long_rows_leave_tiles_sooner_where_floats_add_natively(features, variant):
+    picks = (256, 32768)
+    types = {"data": ((256, 131072), "float32"), "indices": (picks, "int32"), "updates": (picks, "float32")}
+    request = Request({name: TensorType(*each) for name, each in types.items()}, attrs={"axis": 1, "reduction": "add"})
+    device = replace(GENEROUS_DEVICE, features=frozenset(features))
+    assert plan_call(kernel("ai.onnx.ScatterElements")._contract, request, device).variant == variant
 
 
 def ones(*shape):

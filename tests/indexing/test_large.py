@@ -38,6 +38,18 @@ def test_the_last_duplicate_wins_in_the_chosen_variant(shape, picks, axis, dtype
     assert_same(got, np.where(last < 0, data, updates.ravel()[last]))
 
 
+@pytest.mark.parametrize(("variant", "dtype"), [(None, "float32"), ("atomic", "float16"), ("atomic", "int32")])
+@pytest.mark.parametrize(("rows", "width", "entries"), [(600_000, 1, 131_073), (9000, 1, 530_001), (999, 37, 3601)])
+def test_batches_of_atomics_add_each_update_once(rows, width, entries, variant, dtype):
+    # No count is a multiple of a batch, and the last update is not zero.
+    rng = seeded(rows)
+    data, indices = np.zeros((rows, width), dtype), rng.integers(0, rows, entries)
+    updates = rng.integers(1, 4, (entries, width)).astype(dtype)
+    got = kernel("ai.onnx.ScatterND").bind(variant=variant)(data, indices[:, None], updates, reduction="add")
+    np.add.at(data, indices, updates)
+    assert_same(got, data)
+
+
 @pytest.mark.parametrize(("op", "attrs"), [(SCATTER, {}), (ELEMENTS, {"reduction": "max"})])
 def test_a_slab_without_updates_stays_so_where_its_offset_would_wrap(op, attrs):
     # The updates of slab 4096 would start at 4096 * 2**20, which is 0 in 32 bits.
