@@ -1,7 +1,8 @@
 """Recording programs instead of running them, and binding the record to real buffers."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from hfkernels._errors import InputError
@@ -26,6 +27,21 @@ class Trace(Pool):
         #: Real buffers that the steps use, which must not go back to the pool.
         self.captured: dict[Buffer, Allocation] = {}
         self.written: set[Buffer] = set()
+        #: How many steps came before each stand-in was last handed out.
+        self._taken_at: dict[Buffer, int] = {}
+
+    def take(self, size_class: int) -> Allocation:
+        allocation = super().take(size_class)
+        self._taken_at[allocation.buffer] = len(self.steps)
+        return allocation
+
+    def keep_apart(self, result: Buffer) -> None:
+        """Move the earlier tensors that used this stand-in to another, so that their steps never need rebinding."""
+        earlier = [buffers for _, buffers in self.steps[: self._taken_at[result]] if result in buffers]
+        if earlier:
+            other = self._create(result.size)
+            for buffers in earlier:
+                buffers[:] = [other if buffer is result else buffer for buffer in buffers]
 
     def capture(self, function: Callable[[], Result]) -> Result:
         """Call `function`, with what this thread gives the device noted here instead of run."""
@@ -65,11 +81,18 @@ class Replay:
 
     def __init__(self, trace: Trace, parameters: Sequence[Buffer], results: Sequence[Buffer]) -> None:
         trace.check_known(results)
+        for result in results:
+            trace.keep_apart(result)
         self._trace = trace
         self._variable = [*parameters, *results]
         scratch = trace.stand_ins.difference(self._variable)
         self._own = trace.captured | {buffer: trace.memory.take(buffer.size) for buffer in scratch}
         self._bound: dict[tuple[Buffer, ...], list[Command]] = {}
+        variable = set(self._variable)
+        #: The commands of each step that uses no parameter or result, once they are bound.
+        self._fixed: dict[int, list[Command] | None] = {
+            at: None for at, (_, buffers) in enumerate(trace.steps) if variable.isdisjoint(buffers)
+        }
         self.is_tried = False
         self.captured = list(trace.captured)
         self.result_sizes = [buffer.size for buffer in results]
@@ -78,24 +101,35 @@ class Replay:
 
     def steps(self, allocations: Sequence[Allocation]) -> list[tuple[Program, list[Allocation]]]:
         """Each program with its real slots, given the parameters and then the results."""
-        actual = self._own | dict(zip(self._variable, allocations, strict=True))
-        every = [allocation.buffer for allocation in actual.values()]
-        if any(every.count(actual[buffer].buffer) > 1 for buffer in self._trace.written):
-            raise InputError("a tensor that the recording updates in place was passed twice, or is also captured by it")
+        actual = self._actual(allocations)
         return [(program, [actual[buffer] for buffer in buffers]) for program, buffers in self._trace.steps]
 
     def commands(self, allocations: Sequence[Allocation]) -> list[Command]:
         key = tuple(allocation.buffer for allocation in allocations)
         commands = self._bound.get(key)
         if commands is None:
-            commands = [
-                command
-                for program, slots in self.steps(allocations)
-                for command in program.commands([allocation.buffer for allocation in slots])
-            ]
+            commands = self._bind(self._actual(allocations))
             if len(self._bound) >= _MOST_BOUND:
                 del self._bound[next(iter(self._bound))]
             self._bound[key] = commands
+        return commands
+
+    def _actual(self, allocations: Sequence[Allocation]) -> dict[Buffer, Allocation]:
+        actual = self._own | dict(zip(self._variable, allocations, strict=True))
+        uses = Counter(allocation.buffer for allocation in actual.values())
+        if any(uses[actual[buffer].buffer] > 1 for buffer in self._trace.written):
+            raise InputError("a tensor that the recording updates in place was passed twice, or is also captured by it")
+        return actual
+
+    def _bind(self, actual: Mapping[Buffer, Allocation]) -> list[Command]:
+        commands = []
+        for at, (program, buffers) in enumerate(self._trace.steps):
+            step = self._fixed.get(at)
+            if step is None:
+                step = program.commands([actual[buffer].buffer for buffer in buffers])
+                if at in self._fixed:
+                    self._fixed[at] = step
+            commands += step
         return commands
 
     def forget(self, buffers: set[Buffer]) -> None:

@@ -7,6 +7,7 @@ import pytest
 
 from hfkernels import InputError, record, tensor, zeros
 from hfkernels._gpu import open_device
+from hfkernels._gpu.pipelines import Pipelines
 
 
 def values(resident):
@@ -134,3 +135,21 @@ def test_misuse_is_named(axpy):
         with pytest.raises(InputError, match=message):
             misuse()
     assert axpy([1], [2]).tolist() == [3]
+
+
+def test_new_tensors_rebind_only_the_steps_that_use_them(axpy, monkeypatch):
+    weights = [tensor([float(step)]) for step in range(30)]
+
+    def chain(x):
+        for weight in weights:
+            x = axpy(x, weight)
+        return x
+
+    replay = record(chain, zeros(1))
+    replay(zeros(1))
+    groups, bind = [], Pipelines.bind_group
+    monkeypatch.setattr(Pipelines, "bind_group", lambda *arguments: groups.append(1) or bind(*arguments))
+    inputs = [tensor([1000.0 * start]) for start in range(20)]
+    results = [replay(x) for x in inputs]
+    assert [values(each) for each in results] == [[1000 * start + sum(range(30))] for start in range(20)]
+    assert len(groups) <= 2 * len(inputs)
