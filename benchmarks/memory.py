@@ -51,8 +51,9 @@ def long_run(calls: int = 100_000) -> None:
 
 
 def report(shrink: int) -> None:
-    for name in ("Scatter", "Scatter add", "Scatter, axis 0", "Scatter add, axis 0", "Gather rows"):
-        subprocess.run([sys.executable, __file__, name, str(shrink)], check=True)
+    for work in own_workloads(shrink):
+        if work.group == "large":
+            subprocess.run([sys.executable, __file__, work.name, str(shrink)], check=True)
     long_run()
 
 

@@ -18,6 +18,8 @@ PADDED_BYTES = 64
 #: Idle memory that a new allocation leaves alone, and the most that stays in sizes that are not in use.
 _IDLE_SLACK = 32 << 20
 _IDLE_LIMIT = 1 << 30
+#: wgpu packs buffers into blocks of up to this size. A larger one takes what it asks for, so it is rounded less.
+_LARGEST_BLOCK = 256 << 20
 
 
 class Buffer:
@@ -69,7 +71,7 @@ class Pool(ABC):
         if size < PADDED_BYTES:
             # A class for each size, so that the padding never holds an earlier, longer tensor.
             return _SMALLEST + 4 + size
-        step = max(_SMALLEST, 1 << max(0, size.bit_length() - 4))
+        step = max(_SMALLEST, 1 << max(0, size.bit_length() - (4 if size <= _LARGEST_BLOCK else 6)))
         return min(max(_SMALLEST, -(-size // step) * step), self.largest & ~3)
 
     def take(self, size_class: int) -> Allocation:

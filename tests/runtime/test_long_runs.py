@@ -175,3 +175,8 @@ def test_gpu_timing_runs_the_work_once(axpy):
     x, total = tensor([1.0]), zeros(1)
     seconds = gpu_seconds(open_device(), lambda: axpy.run({"x": x, "z": total}, outputs={"y": total}))
     assert (seconds > 0, total.numpy().item()) == (True, 1)
+
+
+@pytest.mark.parametrize(("size", "most"), [(3000, 9 / 8), (2**27 + 4, 9 / 8), (2**28 + 4, 33 / 32)])
+def test_a_buffer_is_little_larger_than_its_tensor(size, most):
+    assert size <= open_device()._memory.size_class(size) <= most * size
