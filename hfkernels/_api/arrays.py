@@ -103,11 +103,10 @@ def checked_shape(shape: Any) -> Shape:
     return extents
 
 
-def flat_bits(array: Array) -> Array:
-    """The elements in row-major order, those of a dtype that the format lacks seen as its carrier."""
-    flat = array.reshape(-1)
+def as_carrier(array: Array) -> Array:
+    """The same memory, with a dtype that the format lacks seen as its carrier."""
     carrier = _carrier(array.dtype)
-    return flat if carrier is None else flat.view(carrier)
+    return array if carrier is None else array.view(carrier)
 
 
 @lru_cache
@@ -117,8 +116,9 @@ def _carrier(dtype: np.dtype[Any]) -> str | None:
 
 def value_range(array: Array) -> tuple[int, int]:
     """The least and greatest of a non-empty array of integers."""
-    flat = array.reshape(-1)
-    ranges = map_slices(lambda part: (int(flat[part].min()), int(flat[part].max())), flat.size, flat.itemsize)
+    rows = array.reshape(-1) if array.flags.c_contiguous else array.swapaxes(0, array.shape.index(max(array.shape)))
+    row_bytes = rows.nbytes // len(rows)
+    ranges = map_slices(lambda part: (int(rows[part].min()), int(rows[part].max())), len(rows), row_bytes)
     return min(low for low, _ in ranges), max(high for _, high in ranges)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from hfkernels._api import integers
 from hfkernels._api.arguments import Arguments, CallType
-from hfkernels._api.arrays import Array, flat_bits
+from hfkernels._api.arrays import Array, as_carrier
 from hfkernels._api.tensor import Tensor, allocation_of, download, wrap
 from hfkernels._contract import Contract
 from hfkernels._dtypes import INTEGERS, Layout, TensorType
@@ -105,7 +105,7 @@ class PreparedCall:
             # Integers that change type are cast by value; anything else goes by its bits.
             by_value = layout.dtype in INTEGERS and value.dtype != layout.dtype
             into = self.device.allocate(layout) if name in self.plan.outputs else None
-            return self.device.upload(value.reshape(-1) if by_value else flat_bits(value), layout, into)
+            return self.device.upload(value if by_value else as_carrier(value), layout, into)
         if name in self._to_port:
             return self.device.run(self._to_port[name], [allocation_of(value, name)])[0]
         return allocation_of(value, name)

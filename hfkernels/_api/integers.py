@@ -10,8 +10,7 @@ from hfkernels._plan.values import IndexRange
 def check_indices(indices: Array, rule: IndexRange) -> None:
     if indices.size == 0 or not rule.low:
         return
-    least, greatest = value_range(indices)
-    if rule.multiple_of == 1 and max(rule.low) <= least and greatest <= min(rule.high):
+    if rule.multiple_of == 1 and _all_in_range(indices, rule):
         return
     low, high = (bounds[0] if len(bounds) == 1 else np.array(bounds) for bounds in (rule.low, rule.high))
     outside = np.asarray((indices < low) | (indices > high))
@@ -28,6 +27,14 @@ def check_indices(indices: Array, rule: IndexRange) -> None:
         raise InputError(f"{entry} is not a multiple of {rule.multiple_of}")
     first, last, axis = (each[position[-1] if len(each) > 1 else 0] for each in (rule.low, rule.high, rule.axes))
     raise InputError(f"{entry} is outside [{first}, {last}]" + ("" if axis is None else f" on axis {axis}"))
+
+
+def _all_in_range(indices: Array, rule: IndexRange) -> bool:
+    """The quick answer, which builds no mask."""
+    bounds = list(zip(rule.low, rule.high, strict=True))
+    columns = [indices] if len(set(bounds)) == 1 else [indices[..., at] for at in range(len(bounds))]
+    ranges = zip(bounds, map(value_range, columns), strict=False)
+    return all(low <= least and greatest <= high for (low, high), (least, greatest) in ranges)
 
 
 def fit(values: Array, dtype: str, name: str, *, saturate: bool, is_index: bool) -> Array:

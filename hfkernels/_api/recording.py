@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hfkernels._api.arrays import UNTYPED, as_array, cast, flat_bits
+from hfkernels._api.arrays import UNTYPED, as_array, as_carrier, cast
 from hfkernels._api.tensor import Tensor, allocation_of, download, layout_on, restored, wrap
 from hfkernels._dtypes import STORED, Layout
 from hfkernels._errors import InputError
@@ -68,7 +68,7 @@ class _Recording:
             array = as_array(value, name)
             array = cast(array, traced.dtype, name) if type(value) in UNTYPED else array
             _check_type(name, traced, array.shape, array.dtype.name)
-            return self._device.upload(flat_bits(array), traced, self._device.allocate(traced))
+            return self._device.upload(as_carrier(array), traced, self._device.allocate(traced))
         layout = layout_on(self._device, value, name)
         allocation = allocation_of(value, name)
         if layout == traced:

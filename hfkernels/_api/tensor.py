@@ -12,11 +12,11 @@ from hfkernels._api.arrays import (
     UNTYPED,
     Array,
     as_array,
+    as_carrier,
     as_shape,
     cast,
     checked_shape,
     dtype_name,
-    flat_bits,
     numpy_dtype,
 )
 from hfkernels._dtypes import STORED, Layout, Shape
@@ -96,7 +96,7 @@ class Tensor:
         values = cast(np.asarray(source), layout.dtype, "array")
         if layout.stored != STORED[layout.dtype]:
             values = cast(values, layout.stored, "array")
-        device.upload(flat_bits(values), layout, target)
+        device.upload(as_carrier(values), layout, target)
 
     def free(self) -> None:
         """Let go of the memory now. Views, recordings and queued work that use it are unharmed."""
@@ -129,7 +129,7 @@ def tensor(array: Any, dtype: Any = None, *, device: object = None) -> Tensor:
     layout = _default_layout(values.shape, dtype_name(dtype))
     # Allocated first, so that a huge broadcast array is refused before the host spells it out.
     allocation = opened.allocate(layout)
-    return wrap(opened.upload(flat_bits(cast(values, layout.dtype, "array")), layout, allocation), (layout, opened))
+    return wrap(opened.upload(as_carrier(cast(values, layout.dtype, "array")), layout, allocation), (layout, opened))
 
 
 def zeros(shape: Any, dtype: Any = "float32", *, device: object = None) -> Tensor:
@@ -175,7 +175,7 @@ def restored(resident: Tensor, layout: Layout) -> Allocation:
 
 def download(allocation: Allocation, layout: Layout, device: Device) -> Array:
     array = np.empty(layout.shape, numpy_dtype(layout.dtype))
-    device.download(allocation, layout, flat_bits(array))
+    device.download(allocation, layout, as_carrier(array.reshape(-1)))
     return array
 
 

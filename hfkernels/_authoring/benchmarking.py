@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from hfkernels._api.arrays import flat_bits
+from hfkernels._api.arrays import as_carrier
 from hfkernels._api.kernel import Kernel
 from hfkernels._api.tensor import Tensor, wrap, zeros
 from hfkernels._authoring.cases import BENCH, Case, read_cases, select
@@ -147,7 +147,7 @@ class _Timer:
         """In the layout of each port, so that no conversion is timed."""
         device = self._device
         return {
-            name: wrap(device.upload(flat_bits(array), plan.inputs[name]), (plan.inputs[name], device))
+            name: wrap(device.upload(as_carrier(array), plan.inputs[name]), (plan.inputs[name], device))
             for name, array in case.arrays().items()
         }
 

@@ -114,7 +114,7 @@ class Device:
             self.run(copying(byte_size(layout)), [source, target])
 
     def upload(self, array: NDArray[Any], layout: Layout, into: Allocation | None = None) -> Allocation:
-        """Cast a flat array to the stored element. Without `into` the result is new memory, only to be read."""
+        """Cast an array to the stored element. Without `into` the result is new memory, only to be read."""
         with self.lock:
             if into is None or self._trace():
                 # A trace keeps these values, and copies them so that each replay sees the write.
@@ -149,7 +149,7 @@ class Device:
 
     def share(self, allocation: Allocation, layout: Layout) -> Handle:
         """Hand a buffer to other wgpu code, with all work on it submitted."""
-        with self.lock:
+        with self.lock, self.driver.errors("share a tensor"):
             if not allocation.buffer.shared:
                 self._unbind({allocation.buffer})
                 self._shared.give(allocation, layout)

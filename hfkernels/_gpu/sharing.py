@@ -1,8 +1,9 @@
 """Buffers that other wgpu code holds too, and may map or destroy between our calls."""
 
 import weakref
+from math import prod
 
-from hfkernels._dtypes import Layout
+from hfkernels._dtypes import STORED_BYTES, Layout
 from hfkernels._errors import InputError
 from hfkernels._gpu.memory import TENSOR_USAGE, Allocation, Buffer, DevicePool, native_of
 from hfkernels._gpu.native import Handle, wgpu
@@ -25,10 +26,18 @@ class SharedBuffers:
         """Take one of our buffers out of the pool, with what earlier tensors left past this one's end erased."""
         buffer, used = allocation.buffer, byte_size(layout)
         native = native_of(buffer)
+        if prod(layout.shape) * STORED_BYTES[layout.stored] < used:
+            self._erase_half_word(native, used - 4)
         if used < buffer.size:
             self._queue.add([clear_command(native, used, buffer.size - used)])
         self._allocations[id(native)] = allocation
         self._memory.disown(buffer)
+
+    def _erase_half_word(self, native: Handle, offset: int) -> None:
+        """What follows an odd count of float16. wgpu clears only whole words."""
+        self._queue.flush()
+        word = self._device.queue.read_buffer(native, offset, 4)
+        self._device.queue.write_buffer(native, offset, bytes(word[:2]) + bytes(2))
 
     def adopt(self, native: Handle, layout: Layout) -> Allocation:
         if not isinstance(native, wgpu.GPUBuffer):

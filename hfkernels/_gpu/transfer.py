@@ -5,7 +5,7 @@ The host fills or empties one chunk while the GPU copies another, and casts to o
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +14,22 @@ from hfkernels._errors import DeviceError
 from hfkernels._gpu.native import Driver, Handle, Usage, checked_lib, ffi, lib
 from hfkernels._gpu.queue import Queue, copy_command
 from hfkernels._gpu.signals import Signal
+from hfkernels._gpu.strides import copy_stretch
 from hfkernels._parallel import map_slices
 
 _CHUNK_BYTES = 32 << 20
 _CHUNKS_IN_FLIGHT = 2
 #: Up to this size, wgpu's own upload is quicker than a submit of ours.
 _DIRECT_UPLOAD_BYTES = 2 << 20
+
+
+class _Chunk(NamedTuple):
+    #: Its elements in the array, in row-major order.
+    first: int
+    elements: int
+    #: Its bytes on the GPU.
+    offset: int
+    size: int
 
 
 class _Staging:
@@ -38,29 +48,29 @@ class _Staging:
         with self._errors("map a staging buffer"):
             checked_lib.wgpuBufferMapAsync(self.buffer._internal, self._mode, 0, size, self._granted.info)
 
-    def exchange(self, array: NDArray[Any], stored: np.dtype[Any]) -> None:
-        """Once the map is granted, fill `array` from the buffer or the buffer from `array`, and unmap."""
+    def exchange(self, array: NDArray[Any], chunk: _Chunk, stored: np.dtype[Any]) -> None:
+        """Once the map is granted, fill a chunk of `array` from the buffer or the buffer from it, and unmap."""
         if self._queue.wait_for(self._granted) != lib.WGPUMapAsyncStatus_Success:
             raise DeviceError("cannot map a staging buffer: the device was lost or is out of memory")
-        size = _padded(array.size * stored.itemsize)
-        mapped = np.frombuffer(ffi.buffer(lib.wgpuBufferGetMappedRange(self.buffer._internal, 0, size), size), stored)
+        pointer = lib.wgpuBufferGetMappedRange(self.buffer._internal, 0, chunk.size)
+        mapped = np.frombuffer(ffi.buffer(pointer, chunk.size), stored)
 
         # It refers to `self`, so a slice that outlives a Ctrl-C keeps the buffer mapped.
         def copy(part: slice) -> None:
             if self._mode == lib.WGPUMapMode_Read:
-                np.copyto(array[part], mapped[part], casting="unsafe")
+                np.copyto(array[chunk.first :][part], mapped[part], casting="unsafe")
             else:
-                np.copyto(mapped[part], array[part], casting="unsafe")
+                copy_stretch(mapped[part], array, chunk.first + part.start)
 
-        map_slices(copy, array.size, stored.itemsize)
+        map_slices(copy, chunk.elements, stored.itemsize)
         if self._mode == lib.WGPUMapMode_Write:
-            mapped[array.size :] = 0
+            mapped[chunk.elements :] = 0
         with self._errors("unmap a staging buffer"):
             checked_lib.wgpuBufferUnmap(self.buffer._internal)
 
 
 class Transfers:
-    """A device's uploads and downloads. Its callers hold the device's lock, and give flat arrays."""
+    """A device's uploads and downloads. Its callers hold the device's lock."""
 
     def __init__(self, driver: Driver, queue: Queue) -> None:
         self._driver = driver
@@ -75,29 +85,30 @@ class Transfers:
         if size <= _DIRECT_UPLOAD_BYTES:
             if array.dtype != stored or array.nbytes != size or not array.flags.c_contiguous:
                 padded = np.zeros(size // stored.itemsize, stored)
-                np.copyto(padded[: array.size], array, casting="unsafe")
+                copy_stretch(padded[: array.size], array, 0)
                 array = padded
-            self._queue.write(target, array.data.cast("B"))
+            self._queue.write(target, array.reshape(-1).data.cast("B"))
             return
         with self._ring(size, _CHUNKS_IN_FLIGHT, for_reading=False) as ring:
-            for chunk, offset, chunk_size in _chunks(array, stored):
+            for chunk in _chunks(array, stored):
                 staging = ring[0]
-                staging.request_map(chunk_size)
-                staging.exchange(chunk, stored)
-                self._queue.add([copy_command(staging.buffer, 0, target, offset, chunk_size)])
+                staging.request_map(chunk.size)
+                staging.exchange(array, chunk, stored)
+                self._queue.add([copy_command(staging.buffer, 0, target, chunk.offset, chunk.size)])
                 self._queue.flush()
                 ring.append(ring.pop(0))
 
     def download(self, source: Handle, stored: np.dtype[Any], array: NDArray[Any]) -> None:
+        """Fill a flat array."""
         chunks = list(_chunks(array, stored))
         depth = min(len(chunks), _CHUNKS_IN_FLIGHT)
         with self._ring(_padded(array.size * stored.itemsize), depth, for_reading=True) as ring:
             for position in range(-depth, len(chunks)):
                 staging = ring[position % depth]
                 if position >= 0:
-                    staging.exchange(chunks[position][0], stored)
+                    staging.exchange(array, chunks[position], stored)
                 if position + depth < len(chunks):
-                    _, offset, size = chunks[position + depth]
+                    _, _, offset, size = chunks[position + depth]
                     self._queue.add([copy_command(source, offset, staging.buffer, 0, size)])
                     self._queue.flush()
                     staging.request_map(size)
@@ -118,9 +129,8 @@ def _padded(size: int) -> int:
     return (size + 3) & ~3
 
 
-def _chunks(array: NDArray[Any], stored: np.dtype[Any]) -> Iterator[tuple[NDArray[Any], int, int]]:
-    """Each piece of `array`, with its offset and size on the GPU."""
+def _chunks(array: NDArray[Any], stored: np.dtype[Any]) -> Iterator[_Chunk]:
     step = _CHUNK_BYTES // stored.itemsize
-    for start in range(0, array.size, step):
-        chunk = array[start : start + step]
-        yield chunk, start * stored.itemsize, _padded(chunk.size * stored.itemsize)
+    for first in range(0, array.size, step):
+        elements = min(step, array.size - first)
+        yield _Chunk(first, elements, first * stored.itemsize, _padded(elements * stored.itemsize))

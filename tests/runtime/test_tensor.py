@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import ml_dtypes
 import numpy as np
@@ -6,8 +7,9 @@ import pytest
 import wgpu
 from support.small_kernels import EVERY_DTYPE
 
-from hfkernels import DeviceError, InputError, Tensor, get_local_kernel, synchronize, tensor, zeros
-from hfkernels._gpu import transfer
+from hfkernels import DeviceError, InputError, Tensor, get_builtin_kernel, get_local_kernel, synchronize, tensor, zeros
+from hfkernels._gpu import open_device, queue, transfer
+from hfkernels._gpu.strides import copy_stretch
 
 DTYPES = [*EVERY_DTYPE, "uint16", "uint64", "float64", ml_dtypes.bfloat16]
 USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
@@ -36,6 +38,35 @@ def test_transfers_in_many_chunks_and_threads(dtype, monkeypatch):
     array = random_bits((5_000_001,), dtype)
     assert tensor(array).numpy().tobytes() == array.tobytes()
     assert tensor(array[::-2]).numpy().tobytes() == array[::-2].tobytes()
+
+
+def test_any_stretch_of_any_view_is_copied_in_row_major_order():
+    rng = np.random.default_rng(0)
+    for _ in range(500):
+        shape = rng.integers(1, 6, rng.integers(0, 5))
+        view = np.arange(shape.prod()).reshape(shape).transpose(rng.permutation(len(shape)))
+        view = view[(*(slice(None, None, rng.choice([1, -1, 2])) for _ in shape), ...)]
+        start, stop = sorted(rng.integers(0, view.size + 1, 2))
+        copy_stretch(target := np.full(stop - start, -1), view, start)
+        assert target.tolist() == view.flatten()[start:stop].tolist()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8"])
+@pytest.mark.parametrize(
+    "view",
+    [lambda a: a.T, lambda a: a[:, 1:, ::-1], lambda a: np.broadcast_to(a[0], a.shape)],
+    ids=["transposed", "sliced", "broadcast"],
+)
+def test_a_view_is_uploaded_without_a_copy_on_the_host(view, dtype, monkeypatch):
+    monkeypatch.setattr(transfer, "_CHUNK_BYTES", 3 << 20)
+    array = view(random_bits((3, 701, 1001), dtype))
+    tensor(array)
+    tracemalloc.start()
+    resident = tensor(array)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert resident.numpy().tobytes() == array.tobytes()
+    assert peak < array.nbytes / 4
 
 
 def test_python_values_and_casts():
@@ -116,6 +147,27 @@ def test_a_write_lands_between_the_calls_around_it(axpy):
     x.copy_from([10.0])
     after = axpy(x, x)
     assert (before.numpy().item(), after.numpy().item()) == (2, 20)
+
+
+@pytest.mark.parametrize("count", [3, 30_000])
+def test_host_inputs_join_the_queued_calls_in_order(axpy, count, monkeypatch):
+    total, host = axpy(zeros(count), np.zeros(count, np.float32)), np.zeros(count, np.float32)
+    submits, send = [], queue.Queue._send
+    monkeypatch.setattr(queue.Queue, "_send", lambda *arguments: (submits.append(1), send(*arguments)))
+    for step in range(200):
+        host[:] = step
+        total = axpy(total, host)
+    assert total.numpy().tolist() == [sum(range(200))] * count
+    assert len(submits) < 50
+
+
+def test_a_shared_buffer_shows_nothing_after_an_odd_count_of_halves():
+    device, scatter = open_device(), get_builtin_kernel("ai.onnx.Scatter")
+    inputs = tensor(np.ones(101, np.float16)), tensor([0]), tensor(np.float16([1]))
+    device._memory.trim(0)
+    tensor(np.full(102, 7, np.float16)).free()
+    halves = np.frombuffer(device.native.queue.read_buffer(scatter(*inputs).buffer), np.float16)
+    assert halves.tolist() == [1] * 101 + [0] * (len(halves) - 101)
 
 
 def test_buffers_are_shared_with_the_callers_wgpu_code(axpy_folder, own_wgpu_device):
