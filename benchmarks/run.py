@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -80,7 +81,7 @@ def main(groups: Sequence[str], published: Path | None, json_path: Path | None, 
         "own": sections.resident(work for work in own if work.group == "own"),
         "published": sections.resident(published_workloads(published) if published else ()),
         "neighbours": sections.resident(neighbouring_workloads(shrink)),
-        "calls": sections.small_calls(),
+        "calls": chain(sections.small_calls(), sections.tiny_calls()),
         "transfers": sections.transfers(shrink),
         "start-up": sections.start_up(),
         "scaling": sections.scaling(shrink),

@@ -93,10 +93,14 @@ def ort_webgpu(work: Workload, arrays: Arrays) -> Runner:
         binding.bind_cpu_input(name, array)
     binding.bind_output("y", "webgpu")
 
-    def round_trip() -> Any:
-        return session.run(None, feeds)[0]
+    def call() -> None:
+        session.run_with_iobinding(binding)
 
-    return Runner(lambda: session.run_with_iobinding(binding), wait, round_trip, round_trip)
+    def result() -> Any:
+        call()
+        return binding.copy_outputs_to_cpu()[0]
+
+    return Runner(call, wait, lambda: session.run(None, feeds)[0], result)
 
 
 def _ort_session(op: str, attrs: dict[str, Any], feeds: dict[str, np.ndarray]) -> Any:

@@ -6,10 +6,12 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import reduce
 from statistics import median
 from typing import Any
 
 import bare_wgpu
+import numpy as np
 from runners import PEERS, Runner, builtin, microseconds, ours
 from workloads import Arrays, Expected, Workload, scatter_workload
 
@@ -34,6 +36,10 @@ def _require(right: bool, name: str) -> None:
 
 def _compare(work: Workload, arrays: Arrays, *, round_trip: bool = False) -> Row:
     expected = Expected(work, arrays)
+    if len(arrays) == 3 and arrays[2].size and expected.accepts(arrays[0]):
+        # These updates change nothing, as when they multiply by 1, so a kernel that skipped them would pass.
+        signed = [*arrays[:2], arrays[2] * np.random.default_rng(0).choice(np.int8([-1, 1]), arrays[2].shape)]
+        _require(Expected(work, signed).accepts(ours(work, signed).result()), work.name)
 
     def timed(runner: Runner, may_race: bool) -> float | str:
         if not expected.accepts(runner.round_trip() if round_trip else runner.result(), may_race=may_race):
@@ -77,27 +83,37 @@ def small_calls() -> Iterator[Row]:
     arrays, scatter = work.arrays(), builtin("Scatter")
     yield (eager := _compare(work, arrays))
 
-    def hundred(data: Any, indices: Any, updates: Any) -> Any:
-        for _ in range(100):
-            data = scatter(data, indices, updates, axis=1)
-        return data
+    data, indices, updates = [hfkernels.tensor(array) for array in arrays]
 
-    tensors = [hfkernels.tensor(array) for array in arrays]
-    replay = hfkernels.record(hundred, *tensors)
-    _require(Expected(work, arrays).accepts(replay(*tensors).numpy()), "replay")
-    each = microseconds(lambda: replay(*tensors), hfkernels.synchronize) / 100
+    def recorded(steps: list[hfkernels.Tensor]) -> Callable[..., Any]:
+        return hfkernels.record(lambda x, u: reduce(lambda x, i: scatter(x, i, u, axis=1), steps, x), data, updates)
+
+    # A repeated scatter would hide a lost step, so a recording with other indices at each step is checked too.
+    shifted = [(arrays[1] + step) % data.shape[1] for step in range(100)]
+    want = reduce(lambda x, i: Expected(work, [x, i, arrays[2]]).values, shifted, arrays[0])
+    _require(np.array_equal(recorded(list(map(hfkernels.tensor, shifted)))(data, updates), want), "replay")
+    replay = recorded([indices] * 100)
+    _require(Expected(work, arrays).accepts(replay(data, updates).numpy()), "replay")
+    each = microseconds(lambda: replay(data, updates), hfkernels.synchronize) / 100
     yield eager | {"name": "The same, 100 recorded and replayed", "hfkernels": each}
 
-    tiny = hfkernels.zeros(4), hfkernels.tensor([3, 1]), hfkernels.tensor([5.0, 6.0])
-    submit, read = bare_wgpu.prepare()
+
+def tiny_calls() -> Iterator[Row]:
+    scatter, (submit, read) = builtin("Scatter"), bare_wgpu.prepare()
+    data, target, on_host = hfkernels.zeros(4), hfkernels.zeros(4), np.int32([3, 1])
+    indices, updates = hfkernels.tensor(on_host), hfkernels.tensor([5.0, 6.0])
+    in_place = {"data": target, "indices": indices, "updates": updates}
     submit()
-    _require(scatter(*tiny).numpy().tolist() == read() == _TINY_RESULT, "tiny call")
-    # The two take turns, since a software driver shares its cores with them and its speed drifts.
-    turns = [
-        (microseconds(lambda: scatter(*tiny), hfkernels.synchronize), microseconds(submit, read)) for _ in range(9)
-    ]
-    own, bare = map(median, zip(*turns, strict=True))
-    yield {"group": "calls", "name": "Tiny Scatter", "hfkernels": own, "bare wgpu": bare}
+    for name, call in {
+        "Tiny Scatter": lambda: scatter(data, indices, updates),
+        "The same in place, through `run`": lambda: scatter.run(in_place, outputs={"output": target})["output"],
+        "The same with indices from NumPy": lambda: scatter(data, on_host, updates),
+    }.items():
+        _require(call().numpy().tolist() == read() == _TINY_RESULT, name)
+        # The two take turns, since a software driver shares its cores with them and its speed drifts.
+        turns = [(microseconds(call, hfkernels.synchronize), microseconds(submit, read)) for _ in range(9)]
+        own, bare = map(median, zip(*turns, strict=True))
+        yield {"group": "calls", "name": name, "hfkernels": own, "bare wgpu": bare}
 
 
 def scaling(shrink: int) -> Iterator[Row]:

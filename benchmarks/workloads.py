@@ -92,13 +92,13 @@ def published_workloads(folder: Path) -> Iterator[Workload]:
 
 
 class Expected:
-    """What a result must be. Only where several updates name one cell may a peer's result differ."""
+    """What a result must be. Where several updates name one cell, a peer may keep any of them."""
 
     def __init__(self, work: Workload, arrays: Arrays) -> None:
         data, indices, *updates = arrays
         axis, reduction = work.attrs.get("axis", 0), work.attrs.get("reduction", "none")
         self._tolerance: Any = None
-        self._contested: Any = False
+        self._writes: tuple[np.ndarray, np.ndarray] | None = None
         if work.op.endswith("ND"):
             where = tuple(np.moveaxis(indices, -1, 0))
         elif work.op == "Gather":
@@ -110,9 +110,8 @@ class Expected:
             self.values = data[where]
             return
         cells = np.arange(data.size).reshape(data.shape)[where].ravel()
-        counts = np.bincount(cells, minlength=data.size).reshape(data.shape)
         if reduction == "none":
-            self.values, self._contested = data.copy(), counts > 1
+            self.values, self._writes = data.copy(), (cells, updates[0].ravel())
             self.values.ravel()[cells] = updates[0].ravel()
             return
         is_float, combine = data.dtype.kind == "f", {"add": np.add, "mul": np.multiply}[reduction]
@@ -122,6 +121,7 @@ class Expected:
             # The bound on rounding in any order of summation.
             magnitude = np.abs(data).astype(np.float64)
             combine.at(magnitude.ravel(), cells, np.abs(updates[0]).ravel().astype(np.float64))
+            counts = np.bincount(cells, minlength=data.size).reshape(data.shape)
             self._tolerance = np.finfo(data.dtype).eps * counts * magnitude
 
     def accepts(self, result: np.ndarray, *, may_race: bool = False) -> bool:
@@ -129,4 +129,8 @@ class Expected:
             return False
         if self._tolerance is not None:
             return bool((np.abs(result - self.values) <= self._tolerance).all())
-        return bool(((result == self.values) | (self._contested if may_race else False)).all())
+        right = (result == self.values).ravel()
+        if may_race and self._writes:
+            cells, updates = self._writes
+            right[cells[result.ravel()[cells] == updates]] = True
+        return bool(right.all())
