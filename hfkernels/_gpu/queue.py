@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from hfkernels._errors import DeviceError
-from hfkernels._gpu.native import Driver, Handle, Usage, checked_lib, ffi, lib
+from hfkernels._gpu.native import Driver, Handle, checked_lib, ffi, lib
 from hfkernels._gpu.signals import Signal
 
 #: A batch is submitted at either size, so that the GPU works while the host prepares the next.
@@ -14,7 +14,6 @@ _BATCH_BYTES = 2 << 30
 #: Submissions after which the host waits for the GPU, which bounds the memory that they hold.
 _MOST_IN_FLIGHT = 256
 _SPIN_SECONDS = 0.001
-_INBOX_BYTES = 1 << 20
 
 
 class Launch(NamedTuple):
@@ -53,9 +52,6 @@ class Queue:
         self._commands: list[Command] = []
         self._bytes = 0
         self._has_writes = False
-        #: Where writes wait for their turn among the gathered commands.
-        self._inbox = driver.create_buffer("inbox", _INBOX_BYTES, Usage.COPY_SRC | Usage.COPY_DST)
-        self._inbox_used = 0
         self._in_flight = 0
         self._flushing = False
         #: While set, a batch is submitted only when it is asked for.
@@ -68,20 +64,14 @@ class Queue:
             self.flush()
 
     def write(self, target: Handle, data: bytes | memoryview, *, unused: bool = False) -> None:
-        """Write whole words, after the gathered commands. `unused` says that none of them names the target."""
-        commands, offset = [], 0
+        """Write whole words. wgpu does so before the next batch, so the present one goes first unless `unused`."""
         if self._commands and not unused:
-            # wgpu writes before the next batch, so the data must wait in the inbox, or the present batch go first.
-            if self._inbox_used + len(data) <= _INBOX_BYTES:
-                offset, self._inbox_used = self._inbox_used, self._inbox_used + len(data)
-                commands, target = [copy_command(self._inbox, offset, target, 0, len(data))], self._inbox
-            else:
-                self.flush()
+            self.flush()
         with self._driver.errors("upload to the GPU"):
-            checked_lib.wgpuQueueWriteBuffer(self._queue, target._internal, offset, ffi.from_buffer(data), len(data))
+            checked_lib.wgpuQueueWriteBuffer(self._queue, target._internal, 0, ffi.from_buffer(data), len(data))
         self._has_writes = True
         # wgpu keeps a host copy of each write until a submit, so writes count for much more than their size.
-        self.add(commands, 64 * max(len(data), 1 << 16))
+        self.add((), 64 * max(len(data), 1 << 16))
 
     def add_untried(self, commands: Sequence[Command]) -> None:
         """Submit commands that may be faulty on their own, so that a fault is raised now and harms no other work.
@@ -125,8 +115,6 @@ class Queue:
             del self._commands[:count]
             self._bytes = 0
             self._has_writes = False
-            if not self._commands:
-                self._inbox_used = 0
             lib.wgpuCommandBufferRelease(batch[0])
         self._in_flight += 1
         if self._in_flight >= _MOST_IN_FLIGHT:

@@ -8,7 +8,7 @@ import wgpu
 from support.small_kernels import EVERY_DTYPE
 
 from hfkernels import DeviceError, InputError, Tensor, get_builtin_kernel, get_local_kernel, synchronize, tensor, zeros
-from hfkernels._gpu import open_device, queue, transfer
+from hfkernels._gpu import open_device, transfer
 from hfkernels._gpu.strides import copy_stretch
 
 DTYPES = [*EVERY_DTYPE, "uint16", "uint64", "float64", ml_dtypes.bfloat16]
@@ -147,18 +147,6 @@ def test_a_write_lands_between_the_calls_around_it(axpy):
     x.copy_from([10.0])
     after = axpy(x, x)
     assert (before.numpy().item(), after.numpy().item()) == (2, 20)
-
-
-@pytest.mark.parametrize("count", [3, 30_000])
-def test_host_inputs_join_the_queued_calls_in_order(axpy, count, monkeypatch):
-    total, host = axpy(zeros(count), np.zeros(count, np.float32)), np.zeros(count, np.float32)
-    submits, send = [], queue.Queue._send
-    monkeypatch.setattr(queue.Queue, "_send", lambda *arguments: (submits.append(1), send(*arguments)))
-    for step in range(200):
-        host[:] = step
-        total = axpy(total, host)
-    assert total.numpy().tolist() == [sum(range(200))] * count
-    assert len(submits) < 50
 
 
 def test_a_shared_buffer_shows_nothing_after_an_odd_count_of_halves():
