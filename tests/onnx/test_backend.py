@@ -68,7 +68,8 @@ def test_reshapes_cost_nothing_and_intermediates_share_memory(calls):
     assert_same(run_model(model, sample(2, 4))[0], 4096 * sample(2, 4).ravel())
     ((trace, *_),) = recordings
     assert len(trace.steps) == 12
-    assert len({buffer for _, buffers in trace.steps for buffer in buffers}) == 3
+    # The input, the result, and two that take turns between them.
+    assert len({buffer for _, buffers in trace.steps for buffer in buffers}) == 4
 
 
 def test_what_follows_from_shapes_alone_needs_no_kernel():
