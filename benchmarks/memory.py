@@ -39,6 +39,7 @@ def large_case(name: str, shrink: int) -> None:
 
 
 def long_run(calls: int = 100_000) -> None:
+    before = mebibytes_in_use()[1]
     rng, scatter = np.random.default_rng(0), builtin("Scatter")
     # More shapes than the cache of plans holds, so that it keeps turning over.
     shapes = rng.integers(1, 200, (600, 3)).tolist()
@@ -47,15 +48,20 @@ def long_run(calls: int = 100_000) -> None:
         indices = hfkernels.zeros((rows, updates), "int32")
         scatter(hfkernels.zeros((rows, width)), indices, hfkernels.zeros((rows, updates)), axis=1)
         if call % (calls // 5) == 0:
-            print("after {:,} calls: {:.0f} MiB on the host, {:.0f} MiB on the GPU".format(call, *mebibytes_in_use()))
+            host, gpu = mebibytes_in_use()
+            print(f"after {call:,} calls: {host:.0f} MiB on the host, {gpu - before:.0f} MiB more on the GPU")
 
 
 def report(shrink: int) -> None:
+    """Each in a process of its own, where no memory that is left over can hide what it takes."""
     for work in own_workloads(shrink):
         if work.group == "large":
             subprocess.run([sys.executable, __file__, work.name, str(shrink)], check=True)
-    long_run()
+    subprocess.run([sys.executable, __file__], check=True)
 
 
 if __name__ == "__main__":
-    large_case(sys.argv[1], int(sys.argv[2]))
+    if sys.argv[1:]:
+        large_case(sys.argv[1], int(sys.argv[2]))
+    else:
+        long_run()
