@@ -19,6 +19,9 @@ SCATTER, ELEMENTS = "ai.onnx.Scatter", "ai.onnx.ScatterElements"
         ((1025, 1027), (301, 1001), 0, "int64", False, "columns"),
         ((1025, 1028), (301, 1028), 0, "float16", True, "columns_in_place"),
         ((33, 129, 257), (30, 100, 101), 2, "int32", False, "marks"),
+        # Three windows: one full of updates, one half full, and a short one with none.
+        ((9, 1_000_003), (6, 200_001), 1, "float16", False, "windows"),
+        ((5, 300_001, 4), (5, 100_000, 3), 1, "int64", False, "windows"),
         ((2**20 + 1,), (300_001,), 0, "float16", True, "elect"),
     ],
 )

@@ -41,7 +41,7 @@ def test_scatter(dtype, index_dtype, tunables):
     rng, ran = seeded(dtype, tunables), set()
     for _ in range(25):
         ran |= check_variants("ai.onnx.Scatter", *element_call(rng, dtype, index_dtype), tunables=tunables)
-    assert ran == {"tile", "columns", "direct", "elect"} | ({"marks"} if dtype == "float32" else set())
+    assert ran == {"tile", "columns", "direct", "windows", "elect"} | ({"marks"} if dtype == "float32" else set())
 
 
 @pytest.mark.parametrize(("rank", "reduction"), [(2, "none"), (2, "add"), (3, "mean"), (8, "none")])
