@@ -88,11 +88,8 @@ class Replay:
         scratch = trace.stand_ins.difference(self._variable)
         self._own = trace.captured | {buffer: trace.memory.take(buffer.size) for buffer in scratch}
         self._bound: dict[tuple[Buffer, ...], list[Command]] = {}
-        variable = set(self._variable)
         #: The commands of each step that uses no parameter or result, once they are bound.
-        self._fixed: dict[int, list[Command] | None] = {
-            at: None for at, (_, buffers) in enumerate(trace.steps) if variable.isdisjoint(buffers)
-        }
+        self._fixed: dict[int, list[Command]] = {}
         self.is_tried = False
         self.captured = list(trace.captured)
         self.result_sizes = [buffer.size for buffer in results]
@@ -127,7 +124,7 @@ class Replay:
             step = self._fixed.get(at)
             if step is None:
                 step = program.commands([actual[buffer].buffer for buffer in buffers])
-                if at in self._fixed:
+                if all(buffer in self._own for buffer in buffers):
                     self._fixed[at] = step
             commands += step
         return commands
