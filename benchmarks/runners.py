@@ -11,6 +11,8 @@ from workloads import Arrays, Workload
 
 import hfkernels
 
+_MOST_CALLS = 1000
+
 builtin = cache(lambda op: hfkernels.get_builtin_kernel(f"ai.onnx.{op}"))
 
 
@@ -24,7 +26,7 @@ class Runner(NamedTuple):
     result: Callable[[], np.ndarray]
 
 
-def microseconds(call: Callable[[], object], wait: Callable[[], object] = bool, most_calls: int = 1000) -> float:
+def microseconds(call: Callable[[], object], wait: Callable[[], object] = bool) -> float:
     """Per call: as many calls as take about 30 ms, then one wait for the GPU; the best of five."""
 
     def batch(count: int, meanwhile: Callable[[], object] = bool) -> float:
@@ -36,7 +38,7 @@ def microseconds(call: Callable[[], object], wait: Callable[[], object] = bool, 
         return (time.perf_counter() - started) / count
 
     once = min(batch(1), batch(1))
-    count = max(1, min(most_calls, round(0.03 / (once if once > 0.003 else batch(10)))))
+    count = max(1, min(_MOST_CALLS, round(0.03 / (once if once > 0.003 else batch(10)))))
     best = min(batch(count) for _ in range(5 if once < 0.5 else 1))
     # Reading the clock takes time, so it gets a batch of its own.
     batch(count, card.note_clock)
