@@ -22,6 +22,19 @@ STORED |= {dtype: STORED[carrier] for dtype, carrier in CARRIERS.items()}
 #: Bytes of each stored element. `uint8` is the packed layout.
 STORED_BYTES = {"float32": 4, "float16": 2, "int32": 4, "uint32": 4, "int64": 8, "uint8": 1}
 
+#: ONNX's number for each dtype of the format.
+ONNX_CODES = {
+    "float32": 1,
+    "uint8": 2,
+    "int8": 3,
+    "int16": 5,
+    "int32": 6,
+    "int64": 7,
+    "bool": 9,
+    "float16": 10,
+    "uint32": 12,
+}
+
 INTEGERS = frozenset({"int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"})
 
 Shape = tuple[int, ...]

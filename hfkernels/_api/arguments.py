@@ -94,7 +94,7 @@ def sort_names(
     inputs, attrs = dict(zip(manifest.inputs, positional, strict=False)), {}
     for name, value in named.items():
         if name in manifest.attributes:
-            if name in manifest.inputs or name in manifest.args:
+            if manifest.is_ambiguous(name):
                 raise InputError(f"{name!r} is both an input and an attribute of {op_id}: use run(inputs, attrs)")
             attrs[name] = value
         elif not (contract.input_name(name) or _arg_name(contract, name)):

@@ -11,17 +11,10 @@ from hfkernels._contract import Manifest, Sidecar, Variant, rules
 from hfkernels._contract.documents import convert, parse_json
 from hfkernels._contract.manifest import BindingEntry, Pass
 from hfkernels._contract.recipes import make_recipe
-from hfkernels._dialect import DialectError, builtin_functions, compile_expression
+from hfkernels._dialect import DialectError, compile_expression
 from hfkernels._errors import ManifestError
 
 _SMALLEST_MANIFEST = {"name": "x", "inputs": {}, "outputs": {"y": {}}, "variants": [{"passes": [{}]}]}
-_BASE_NAMES = frozenset(
-    {
-        *("shapes", "ranks", "tensorDtypes", "dtypes", "logicalDtypes", "present", "args", "attrs", "tunables"),
-        *("device", "repeat", "derive", "DISPATCH_FOLD_WIDTH"),
-        *builtin_functions(True),
-    }
-)
 
 
 def form_problems(document: dict[str, Any]) -> Iterator[Problem]:
@@ -76,7 +69,7 @@ def _passes(passes: tuple[Pass, ...], place: str) -> Iterator[tuple[str, Pass]]:
 
 def expression_problems(manifest: Manifest) -> Iterator[Problem]:
     """Expressions that do not parse, or that use a name which no call would define."""
-    names = set(_BASE_NAMES)
+    names = set(rules.BASE_NAMES)
     yield from _derives("derive", manifest.derive, names)
     yield from formula_problems(MANIFEST, "when", manifest.when, names)
     for name, port in manifest.outputs.items():
@@ -94,7 +87,7 @@ def sidecar_problems(data: bytes, manifest: Manifest | None, shaders: list[str])
         return
     if manifest is not None:
         yield from (Problem(SIDECAR, "", problem) for problem in rules.sidecar_problems(sidecar, manifest, shaders))
-        names = {*_BASE_NAMES, *manifest.derive}
+        names = {*rules.BASE_NAMES, *manifest.derive}
         for key in ("checks", "indices", "moved"):
             yield from formula_problems(SIDECAR, key, msgspec.to_builtins(getattr(sidecar, key)), names)
 
@@ -109,7 +102,7 @@ def formula_problems(file: str, place: str, formula: Any, names: set[str] | None
             yield from formula_problems(file, f"{place}[{position}]", item, names)
     elif isinstance(formula, str):
         try:
-            unknown = compile_expression(formula).required_names - (names or _BASE_NAMES)
+            unknown = compile_expression(formula).required_names - (names or rules.BASE_NAMES)
         except DialectError as error:
             yield Problem(file, place, str(error))
             return
@@ -132,7 +125,7 @@ def _variant(manifest: Manifest, variant: Variant, names: set[str]) -> Iterator[
     yield from _derives(f"{place}, derive", variant.derive, names)
     for scratch in variant.intermediates:
         yield from formula_problems(MANIFEST, f"{place}, intermediate {scratch.id!r}", scratch.shape, names)
-    variables = {port.variable for port in (manifest.inputs | manifest.outputs).values() if port.variable}
+    variables = manifest.type_variables
     for where, item in _passes(variant.passes, place):
         if item.repeat:
             yield from formula_problems(MANIFEST, f"{where}, repeat.count", item.repeat.count, names)

@@ -128,13 +128,9 @@ def _attributes(old: Manifest, new: Manifest) -> Iterator[Change]:
         yield from _changed(f"the default of {place}", was, now, breaking=not was_required)
         yield from _presence(place, not was_required, name not in required, breaking=name in required)
         yield from _choices(place, "values", rule(old, name).values, rule(new, name).values)
-    for name in sorted(_ambiguous(new) - _ambiguous(old)):
+    for name in sorted(name for name in new.attributes if new.is_ambiguous(name) and not old.is_ambiguous(name)):
         if name in old.attributes or name in old.inputs or name in old.args:
             yield Change(True, f"{name!r} now names both an attribute and an input, so it cannot be a keyword")
-
-
-def _ambiguous(manifest: Manifest) -> set[str]:
-    return manifest.attributes.keys() & (manifest.inputs.keys() | manifest.args.keys())
 
 
 def _membership(kind: str, before: Collection[str], after: Collection[str], required: list[str]) -> Iterator[Change]:

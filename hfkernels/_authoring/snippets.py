@@ -64,7 +64,7 @@ def python_snippet(contract: Contract, case: Case | None, repo_id: str, version:
     names = [*inputs, *case.attrs]
     manifest = contract.manifest
     are_keywords = all(_JS_NAME.fullmatch(name) and not keyword.iskeyword(name) for name in names)
-    is_ambiguous = manifest.attributes.keys() & (manifest.inputs.keys() | manifest.args.keys())
+    is_ambiguous = any(map(manifest.is_ambiguous, manifest.attributes))
     if are_keywords and not is_ambiguous and _outputs_are_inferred(contract, case):
         arguments = inputs | {name: _python(value) for name, value in case.attrs.items()}
         call = ["result = kernel(", *(f"    {name}={value}," for name, value in arguments.items()), ")"]

@@ -204,3 +204,12 @@ class Manifest(Node, frozen=True):
     description: str = ""
     onnx: Any = None
     schema: str | None = field(default=None, name="$schema")
+
+    @property
+    def type_variables(self) -> set[str]:
+        """Those that a port uses."""
+        return {port.variable for port in (self.inputs | self.outputs).values() if port.variable}
+
+    def is_ambiguous(self, name: str) -> bool:
+        """Whether it names an attribute and also an input or arg, and so cannot be a keyword of a call."""
+        return name in self.attributes and (name in self.inputs or name in self.args)

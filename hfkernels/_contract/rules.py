@@ -8,8 +8,15 @@ from hfkernels._contract.recipes import Recipe
 from hfkernels._contract.sidecar import Sidecar
 from hfkernels._dialect import builtin_functions
 
-_SCOPE_NAMES = """shapes ranks tensorDtypes dtypes logicalDtypes present args attrs tunables device repeat derive env
-    DISPATCH_FOLD_WIDTH true false none True False None constants source range loop namespace dict"""
+#: What every expression has in scope.
+BASE_NAMES = frozenset(
+    {
+        *("shapes", "ranks", "tensorDtypes", "dtypes", "logicalDtypes", "present", "args", "attrs", "tunables"),
+        *("device", "repeat", "derive", "DISPATCH_FOLD_WIDTH"),
+        *builtin_functions(True),
+    }
+)
+_ALSO_RESERVED = "env true false none True False None constants source range loop namespace dict"
 
 
 def allowed_dtypes(manifest: Manifest, port: Port) -> tuple[str, ...]:
@@ -50,7 +57,7 @@ def _port_problems(manifest: Manifest, place: str, port: Port, *, is_input: bool
 
 
 def reserved_name_problems(manifest: Manifest, recipes: Sequence[Recipe]) -> Iterator[str]:
-    reserved = {*_SCOPE_NAMES.split(), *builtin_functions(True), *manifest.type_constraints}
+    reserved = {*BASE_NAMES, *_ALSO_RESERVED.split(), *manifest.type_constraints}
     names = set(manifest.derive)
     for recipe in recipes:
         names.update(recipe.variant.derive, *(step.derive for step in recipe.steps))
@@ -62,8 +69,7 @@ def sidecar_problems(sidecar: Sidecar, manifest: Manifest, templates: Collection
     for name, rule in sidecar.indices.items():
         if not (rule.low is None) == (rule.high is None) == (rule.extent is not None):
             yield f"indices.{name} needs either `extent`, or `low` and `high`"
-    variables = {port.variable for port in (manifest.inputs | manifest.outputs).values() if port.variable}
-    yield from _unknown("moved", sidecar.moved, "a type variable", variables)
+    yield from _unknown("moved", sidecar.moved, "a type variable", manifest.type_variables)
     yield from _unknown("ownWorkgroupMemory", sidecar.own_workgroup_memory, "the shader of any pass", templates)
     variants = {variant.id: variant for variant in manifest.variants}
     yield from _unknown("writesWhole", sidecar.writes_whole, "a variant", variants)

@@ -25,19 +25,8 @@ from hfkernels._dialect.values import (
     kind_of,
     plain,
 )
-from hfkernels._dtypes import CARRIERS, STORED, STORED_BYTES
+from hfkernels._dtypes import CARRIERS, ONNX_CODES, STORED, STORED_BYTES
 
-_ONNX_CODES = {
-    "float32": 1,
-    "uint8": 2,
-    "int8": 3,
-    "int16": 5,
-    "int32": 6,
-    "int64": 7,
-    "bool": 9,
-    "float16": 10,
-    "uint32": 12,
-}
 _BYTES = {dtype: STORED_BYTES[stored] for dtype, stored in STORED.items() if dtype not in CARRIERS}
 _BYTES |= {"f32": 4, "f16": 2, "i32": 4, "u32": 4, "vec2<u32>": 8}
 
@@ -77,7 +66,7 @@ def builtin_functions(has_f16: bool) -> Mapping[str, object]:
             "has": _has,
             "pick": _pick,
             "dtypeBytes": lambda dtype: _look_up(_BYTES, dtype, "dtypeBytes"),
-            "onnxDtypeCode": lambda dtype: _look_up(_ONNX_CODES, dtype, "onnxDtypeCode"),
+            "onnxDtypeCode": lambda dtype: _look_up(ONNX_CODES, dtype, "onnxDtypeCode"),
             "f16Ok": lambda dtype: has_f16 or dtype not in ("f16", "float16"),
         }
     )

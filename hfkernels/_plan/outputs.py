@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hfkernels._contract import Port
-from hfkernels._dtypes import Shape, TensorType
+from hfkernels._dtypes import ONNX_CODES, Shape, TensorType
 from hfkernels._errors import InputError
 from hfkernels._plan.call import Call
 from hfkernels._plan.limits import checked_shape
@@ -12,17 +12,7 @@ from hfkernels._plan.messages import show
 from hfkernels._plan.onnx_inference import infer_with_onnx
 from hfkernels._plan.preview import Preview
 
-_ONNX_DTYPES = {
-    1: "float32",
-    2: "uint8",
-    3: "int8",
-    5: "int16",
-    6: "int32",
-    7: "int64",
-    9: "bool",
-    10: "float16",
-    12: "uint32",
-}
+_ONNX_DTYPES = {code: dtype for dtype, code in ONNX_CODES.items()}
 #: The attributes by which ONNX ops choose their output's dtype.
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 

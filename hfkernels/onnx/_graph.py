@@ -9,9 +9,10 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx_ir.passes import common as passes
 
 from hfkernels._errors import InputError
+from hfkernels._plan.onnx_inference import MAX_VALUE_ELEMENTS
 
 #: Constants up to this size may be shapes, axes or pads, whose values ONNX's passes and the kernels read.
-MOST_SETTING_VALUES = 64
+MOST_SETTING_VALUES = MAX_VALUE_ELEMENTS
 
 
 def read_model(model: object) -> ir.Model:

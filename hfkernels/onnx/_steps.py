@@ -14,9 +14,10 @@ from hfkernels._api.kernel import Kernel
 from hfkernels._api.tensor import Tensor, restored, tensor, wrap
 from hfkernels._dtypes import Layout
 from hfkernels._errors import InputError
+from hfkernels._plan.onnx_inference import may_decide_shapes
 from hfkernels._plan.onnx_mapping import OnnxMapping
 from hfkernels._plan.values import IndexRange
-from hfkernels.onnx._graph import MOST_SETTING_VALUES, name_of, op_id
+from hfkernels.onnx._graph import name_of, op_id
 from hfkernels.onnx._placement import MEASURES, feed_behind, is_narrowed
 
 
@@ -47,8 +48,7 @@ class Values(dict[str, Tensor | Array]):
 
 def stays_on_host(value: Tensor | Array) -> bool:
     """Whether a kernel gets the array itself: a few integers may decide its output's shape."""
-    is_small = not isinstance(value, Tensor) and value.ndim <= 1 and value.size <= MOST_SETTING_VALUES
-    return is_small and value.dtype.kind in "iu"
+    return not isinstance(value, Tensor) and may_decide_shapes(value.shape) and value.dtype.kind in "iu"
 
 
 def shape_only(shape: tuple[int, ...]) -> Array:
