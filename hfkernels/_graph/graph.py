@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -77,6 +77,9 @@ class Node:
     #: The computation by kernels or views. If there is none, `obstacles` says why.
     compute: Compute | None = None
     obstacles: list[str] = field(default_factory=list)
+    #: Nodes with equal signatures compute the same function of their inputs, by position. None promises nothing.
+    #: Whatever replaces `compute` must replace this too.
+    signature: Hashable | None = None
     #: For a node that does not vary, or whose inputs are small and whose outputs only the host reads.
     host: HostCompute | None = None
     has_small_inputs: bool = False
@@ -116,13 +119,15 @@ class Node:
 
 @dataclass(frozen=True, slots=True)
 class Fusion:
-    """One computation that can stand for a group of nodes. Nothing outside reads any of their outputs but `output`."""
+    """One computation that can stand for a group of nodes. Of their outputs, others read only `outputs`."""
 
     op_id: str
     nodes: Sequence[Node]
-    output: str
+    outputs: Sequence[str]
     #: Reads values by name. It raises `InputError` if they do not suit it, and the nodes then run one by one.
-    compute: Callable[[Context, Mapping[str, Value]], Value]
+    compute: Callable[[Context, Mapping[str, Value]], Sequence[Value]]
+    #: Fusions with equal signatures compute the same function of their nodes' inputs, by position.
+    signature: Hashable | None = None
 
 
 @dataclass(eq=False, slots=True)

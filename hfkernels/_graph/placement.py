@@ -84,8 +84,7 @@ class _Placer:
                 inputs = [host_name(name) if use is Use.HOST else name for name, use in uses]
                 steps[node] = self._step(node, inputs, bodies.get(node, []))
         outputs = [host_name(name) if at < host_outputs else name for at, name in enumerate(graph.outputs)]
-        _fuse(graph, steps)
-        return Program(graph.inputs, list(steps.values()), outputs)
+        return Program(graph.inputs, _fused(graph, steps), outputs)
 
     def _needed(self, graph: Graph, host_outputs: int) -> tuple[list[Node], set[Node], dict[Node, list[Program]]]:
         """The nodes that the outputs need, those that only work out a shape or the like from feeds, and the bodies."""
@@ -129,12 +128,31 @@ def _host_copy(name: str) -> str:
     return f"{name}\0host"
 
 
-def _fuse(graph: Graph, steps: dict[object, Step]) -> None:
+def _fused(graph: Graph, steps: dict[object, Step]) -> list[Step]:
+    """The steps in order, with each fusion in place of its nodes."""
+    ordered = list(steps.values())
     for fusion in graph.fusions:
         nodes = [node for node in fusion.nodes if node in steps]
         parts = [step for node in nodes if isinstance(step := steps[node], NodeStep) and step.inputs == node.inputs]
         is_replayed = all(part.when is not When.EAGER for part in parts) and any(node.varies for node in nodes)
-        if len(parts) == len(nodes) and is_replayed:
-            for node in nodes[:-1]:
-                del steps[node]
-            steps[nodes[-1]] = FusedStep(fusion, parts)
+        is_needed = {name for part in parts for name in part.outputs}.issuperset(fusion.outputs)
+        if len(parts) == len(nodes) and is_replayed and is_needed:
+            _substitute(FusedStep(fusion, parts), ordered)
+    return ordered
+
+
+def _substitute(fused: FusedStep, ordered: list[Step]) -> None:
+    """Put it where its last part is, and what reads an earlier output after it, unless a part needs such a reader."""
+    positions = list(map(ordered.index, fused.parts))
+    span = slice(min(positions), max(positions) + 1)
+    before: list[Step] = []
+    after: list[Step] = []
+    late = set(fused.outputs)
+    for step in (step for step in ordered[span] if step not in fused.parts):
+        if late.isdisjoint(name for name, _ in step.reads):
+            before.append(step)
+        else:
+            after.append(step)
+            late.update(step.outputs)
+    if late.isdisjoint(name for name, _ in fused.reads):
+        ordered[span] = [*before, fused, *after]

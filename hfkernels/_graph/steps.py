@@ -191,14 +191,15 @@ class FusedStep(Step):
 
     def __init__(self, fusion: Fusion, parts: Sequence[Step]) -> None:
         self.fusion, self.parts = fusion, parts
-        self._inner = {name for part in parts for name in part.outputs} - {fusion.output}
-        reads = [(name, use) for part in parts for name, use in part.reads if name not in self._inner]
-        super().__init__(parts[-1].label, When.REPLAYED, reads, [fusion.output])
+        self._inner = {name for part in parts for name in part.outputs} - set(fusion.outputs)
+        made = self._inner.union(fusion.outputs)
+        reads = [(name, use) for part in parts for name, use in part.reads if name not in made]
+        super().__init__(parts[-1].label, When.REPLAYED, reads, fusion.outputs)
 
     def run(self, context: Context, values: Values) -> None:
         self._report(context, self.fusion.op_id, "kernel", fused=list(dict.fromkeys(p.label for p in self.parts)))
         try:
-            values[self.outputs[0]] = self.fusion.compute(context, values)
+            values.update(zip(self.outputs, self.fusion.compute(context, values), strict=True))
         except InputError as error:
             _logger.info("%s is not fused into %s: %s", self.label, self.fusion.op_id, error)
             for part in self.parts:

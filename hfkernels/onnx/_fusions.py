@@ -5,7 +5,7 @@ where they do not, the nodes run one by one.
 """
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from hfkernels._errors import InputError
 from hfkernels._graph import Context, Fusion, Node, Use, Value
-from hfkernels.onnx._inner_shapes import shape_compute, shape_needs
+from hfkernels.onnx._inner_shapes import frozen, shape_compute, shape_needs
 from hfkernels.onnx._kernels import OpKernel
 from hfkernels.onnx._patterns import NUMBERS, RULES, Binding, Match, Rule
 from hfkernels.onnx._reading import attributes_of, dtype_of, op_id, schema_of
@@ -82,7 +82,8 @@ class Fuser:
             fixed = {variable for variable, name in names.items() if name not in self._varying}
             parts = [part for node in sorted(nodes, key=self._order.__getitem__) for part in self._imported[node]]
             binding = Binding(names, fixed, attributes, dtype_of(last.outputs[0]), partial(_own_kernel, self._source))
-            yield Fusion(rule.op_id, parts, self._name_of(last.outputs[0]), partial(_run, rule, kernel, binding))
+            run, outputs = partial(_run, rule, kernel, binding), [self._name_of(last.outputs[0])]
+            yield Fusion(rule.op_id, parts, outputs, run, _signature(rule, binding, parts))
 
     def _groups(self, rule: Rule) -> Iterator[_Group]:
         """The search runs backwards, so that it finds a whole group before a shorter spelling can take its start."""
@@ -132,7 +133,13 @@ class Fuser:
             for reader in self._shape_readers(value, nodes):
                 (made,), needs = self._imported[reader], shape_needs(value, nodes) or {}
                 made.inputs, made.uses = list(map(self._name_of, needs)), list(needs.values())
-                made.compute = shape_compute(value, list(needs), **attributes_of(reader))
+                made.compute = made.signature = shape_compute(value, list(needs), **attributes_of(reader))
+
+
+def _signature(rule: Rule, binding: Binding, parts: Sequence[Node]) -> Hashable:
+    read = [name for part in parts for name in part.inputs]
+    positions = frozenset((variable, read.index(name)) for variable, name in binding.names.items())
+    return rule, frozen(binding.attributes), binding.dtype, frozenset(binding.fixed), positions
 
 
 def _own_kernel(source: KernelSource, op_type: str) -> OpKernel:
@@ -141,6 +148,6 @@ def _own_kernel(source: KernelSource, op_type: str) -> OpKernel:
     return found
 
 
-def _run(rule: Rule, kernel: OpKernel, binding: Binding, context: Context, values: Mapping[str, Value]) -> Value:
+def _run(rule: Rule, kernel: OpKernel, binding: Binding, context: Context, values: Mapping[str, Value]) -> list[Value]:
     match = Match(binding, context, values)
-    return rule.run(lambda *inputs, **attributes: kernel(context, *inputs, **attributes)[0], match)
+    return [rule.run(lambda *inputs, **attributes: kernel(context, *inputs, **attributes)[0], match)]

@@ -72,6 +72,7 @@ def widen_sums_of_squares(imported: Mapping[ir.Node, Sequence[Node]], find_cast:
                 assert compute is not None
                 is_narrowed = node is nodes[-1] and dtypes[-1] == "float16"
                 node.compute, node.host = partial(_in_float32, find_cast(), compute, is_narrowed), None
+                node.signature = node.signature and (_in_float32, is_narrowed, node.signature)
             widened.update(nodes)
 
 
