@@ -100,12 +100,21 @@ def test_activations_with_a_vector_agree_with_onnx_runtime(op):
     assert_close(kernel(op)(x, vector), runtime_node(op, x, vector))
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float16", 1e-3)])
+def test_swiglu_gates_over_a_wide_range(dtype, tolerance):
+    gate, values = np.sinh(2 * sample(7, 143)).astype(dtype), sample(7, 143, seed=1).astype(dtype)
+    gate[0, :3] = np.nan, np.inf, -60_000
+    expected = np.float64(gate) * np.exp(-np.logaddexp(0, -1.5 * np.nan_to_num(np.float64(gate), posinf=1e9))) * values
+    np.testing.assert_allclose(kernel("SwiGLU")(gate, values, alpha=1.5), expected, rtol=tolerance, atol=1e-7)
+
+
 @pytest.mark.parametrize(
     ("op", "operands", "message"),
     [
         ("PRelu", [sample(3), sample(2, 3)], "does not broadcast to x"),
         ("Where", [sample(2) > 0, sample(3), sample(1)], "do not broadcast"),
         ("BiasGelu", [sample(2, 3), sample(1)], "as long as the last axis"),
+        ("SwiGLU", [sample(2, 3), sample(3)], "must have the same shape"),
         ("Clip", [sample(3), sample(3)], "must have rank 0"),
     ],
 )
