@@ -8,7 +8,7 @@ import onnx
 import hfkernels.onnx
 
 #: Ops that have no built-in kernel. Their cases must be refused for that alone.
-LACKING = {"com.microsoft.GroupQueryAttention", "com.microsoft.MatMulNBits"}
+LACKING = {"com.microsoft.GroupQueryAttention"}
 
 
 def arrays(described):
