@@ -24,7 +24,8 @@ SIGNATURES = {
             "attention_bias head_sink k_scale v_scale q_norm_weight k_norm_weight",
             "output present_key present_value output_qk",
         ),
-        ("MatMulNBits", "A B scales zero_points g_idx bias", "Y"),
+        # The inputs after `bias`, and the second output, are those of our kernel, for the fusion with a norm.
+        ("MatMulNBits", "A B scales zero_points g_idx bias skip norm_scale", "Y input_skip_bias_sum"),
         ("SkipLayerNormalization", "input skip gamma beta bias", "output mean inv_std_var input_skip_bias_sum"),
         ("SkipSimplifiedLayerNormalization", "input skip gamma bias", "output mean inv_std_var input_skip_bias_sum"),
     ]
