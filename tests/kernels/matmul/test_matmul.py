@@ -49,6 +49,41 @@ def test_what_lies_beside_a_row_does_not_reach_its_result(variant):
     assert_close(kernel("MatMul").bind(variant=variant)(a, b)[::2, :2], np.float64(a[::2]) @ b[:, :2])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_few_rows_of_any_size_with_a_residual(dtype, transposed):
+    rng = np.random.default_rng(transposed)
+    for rows, multiple in [(1, 4), (1, 1), (7, 4)] * 4:
+        k, n = multiple * rng.integers(1, 200, 2)
+        a, b, c = sample(rows, k, dtype=dtype), sample(k, n, dtype=dtype, seed=1), sample(rows, n, dtype=dtype)
+        y = kernel("Gemm")(a, b.T if transposed else b, c, transB=transposed)
+        assert_close(y, np.float64(a) @ b + c, dtype)
+
+
+def test_an_infinite_term_is_counted_once():
+    a, b = np.ones((1, 20), np.float32), np.ones((20, 4), np.float32)
+    b[::4, 0] = np.inf
+    assert_same(kernel("MatMul")(a, b), np.float32([[np.inf, 20, 20, 20]]))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "most"),
+    [
+        (lambda length: [(1, 9, 1, 64), (1, 9, 64, length)], 1),
+        (lambda length: [(1, 9, 1, length), (1, 9, length, 64)], 1),
+        (lambda length: [(1, 9, length, 64), (1, 9, 64, length)], 6),
+        (lambda length: [(1, length, 576), (576, 1536)], 6),
+    ],
+    ids=["a_tokens_scores", "a_tokens_values", "a_prompts_scores", "a_prompts_layer"],
+)
+def test_a_growing_length_needs_few_shaders(shapes, most):
+    shaders = set()
+    for length in [1, 2, 3, 4, 9, 16, 17, 40, 63, 128, 201, 256, 401, 700, 1023, 1024]:
+        a, b = (np.broadcast_to(np.float32(0), shape) for shape in shapes(length))
+        shaders |= {each.wgsl for each in kernel("MatMul").explain({"a": a, "b": b}).plan.dispatches}
+    assert len(shaders) <= most
+
+
 def test_halves_are_summed_in_float32_and_integers_wrap():
     ones = np.ones((4, 8000), np.float16)
     assert_same(kernel("MatMul").bind(variant="tiled")(ones, ones.T), np.full((4, 4), 8000, np.float16))
