@@ -13,7 +13,7 @@ from hfkernels._api.arrays import Array
 from hfkernels._errors import InputError
 from hfkernels._graph import Branch, Compute, Context, Graph, Loop, Node, Obstacle, Use, Value, oversized_weight
 from hfkernels._plan.onnx_inference import MAX_VALUE_ELEMENTS, may_decide_shapes
-from hfkernels.onnx import _control, _definitions, _variadic, _weights
+from hfkernels.onnx import _control, _definitions, _tables, _variadic, _weights
 from hfkernels.onnx._contrib import contrib_function
 from hfkernels.onnx._fusions import Fuser
 from hfkernels.onnx._host import numpy_compute, reference_compute
@@ -162,6 +162,10 @@ class Importer:
                 return self._expanded(node, mixed, model, label)
             if op in VIEWS:
                 return self._view(node, label, VIEWS[op])
+        if op == _tables.GATHER:
+            _tables.repack(node)
+            (made,) = self._operation(node, schema, model, label)
+            return [_tables.reading_through_reshape(node, made, self._name)]
         return self._operation(node, schema, model, label)
 
     def _fold(self, node: ir.Node) -> bool:
