@@ -31,7 +31,8 @@ def test_a_table_of_a_4_bit_dtype(dtype, has_zeros):
 
 
 def tied_model():
-    body = """table = Reshape(codes, shape) x = com.microsoft.GatherBlockQuantized <block_size = 32> (table, ids, scales)
+    body = """table = Reshape(codes, shape)
+        x = com.microsoft.GatherBlockQuantized <block_size = 32> (table, ids, scales)
         y = com.microsoft.MatMulNBits <K = 64, N = 4000, block_size = 32> (x, codes, scales)"""
     weights = {"codes": sample(4000, 2, 16, dtype="uint8"), "scales": sample(4000, 2) / 16, "shape": np.int64([-1, 32])}
     return model_of(f"(int64[1, 1] ids) => (y) {{ {body} }}", **weights)
