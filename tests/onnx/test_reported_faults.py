@@ -7,9 +7,6 @@ import onnx
 
 import hfkernels.onnx
 
-#: Ops that have no built-in kernel. Their cases must be refused for that alone.
-LACKING = {"com.microsoft.GroupQueryAttention"}
-
 
 def arrays(described):
     return {
@@ -19,11 +16,7 @@ def arrays(described):
 
 def test_each_gives_the_right_values(shared):
     for case in json.loads((shared / "cases" / "onnx.json").read_text(encoding="utf-8")):
-        try:
-            outputs = hfkernels.onnx.run_model(onnx.parser.parse_model(case["model"]), arrays(case["inputs"]))
-        except hfkernels.onnx.UnsupportedModelError as error:
-            assert {each.op_id for each in error.obstacles} <= LACKING, case["name"]
-            continue
+        outputs = hfkernels.onnx.run_model(onnx.parser.parse_model(case["model"]), arrays(case["inputs"]))
         for name, expected in arrays(case["outputs"]).items():
             if case["rtol"] or case["atol"]:
                 np.testing.assert_allclose(
