@@ -22,13 +22,14 @@ import numpy as np
 
 from hfkernels._api.arrays import Array, host_type
 from hfkernels._api.calls import CallType, PreparedCall
+from hfkernels._api.replanning import Contents, Plans
 from hfkernels._api.tensor import Tensor, allocation_of, layout_on
 from hfkernels._api.tuning import Tuned, Tuning
 from hfkernels._contract import Contract
 from hfkernels._dtypes import Layout, TensorType
 from hfkernels._errors import DeviceError, InputError
 from hfkernels._gpu import CompileError, open_device
-from hfkernels._plan import Explanation, NeedsValues, Plan, explain_call, plan_call
+from hfkernels._plan import Explanation, NeedsValues, Plan, Request, explain_call, plan_call
 from hfkernels._plan.onnx_inference import may_decide_shapes
 
 if TYPE_CHECKING:
@@ -38,8 +39,6 @@ _MAX_PREPARED_CALLS = 512
 _NONE: Mapping[str, Any] = MappingProxyType({})
 
 Input = TypeVar("Input", bound=Tensor | Array | Layout | TensorType, covariant=True)
-#: The name, dtype, shape and bytes of each host input that shape inference may read.
-_Contents = tuple[tuple[str, np.dtype[Any], tuple[int, ...], bytes], ...]
 
 
 class Arguments(NamedTuple, Generic[Input]):
@@ -68,6 +67,7 @@ class Operator:
         self.tunables: dict[str, Any] = {}
         self.variant: str | None = None
         self._device = device
+        self._plans = Plans(contract)
         self._cached = lru_cache(_MAX_PREPARED_CALLS)(self._prepare)
 
     def bind(self, tunables: Mapping[str, Any], variant: str | None = None) -> Operator:
@@ -104,7 +104,8 @@ class Operator:
         values = self._shape_inputs(arguments)
         explain = partial(explain_call, self.contract, capabilities=call.device.capabilities, values=values)
         default = explain(request)
-        if default.plan and (tuned := self._tuned(call, default.plan, values)):
+        plan = partial(plan_call, self.contract, capabilities=call.device.capabilities, values=values)
+        if default.plan and (tuned := self._tuned(call, default.plan, plan)):
             return replace(explain(tuned.request), tuning=tuned.note)
         return default
 
@@ -149,16 +150,11 @@ class Operator:
         variant = self.variant if variant is None else variant
         return CallType(device, input_types, output_types, settings, variant, _aliases(inputs, outputs))
 
-    def _prepare(self, call: CallType, contents: _Contents | None) -> PreparedCall | None:
+    def _prepare(self, call: CallType, contents: Contents | None) -> PreparedCall | None:
         """Returns None if the plan depends on the contents of inputs, and those were not given."""
-        request = call.request(self.contract)
-        arrays = None if contents is None else {n: np.frombuffer(b, d).reshape(shape) for n, d, shape, b in contents}
-
-        def plan(rejected: Mapping[str, str]) -> Plan:
-            return plan_call(self.contract, request, call.device.capabilities, values=arrays, rejected=rejected)
-
+        plan = partial(self._plans.plan, call, contents)
         try:
-            if self.tuning and (tuned := self._tuned(call, plan({}), arrays)):
+            if self.tuning and (tuned := self._tuned(call, plan({}), partial(self._plan_tuned, call, contents))):
                 with suppress(CompileError):
                     return PreparedCall(self.contract, call, tuned.plan)
             return self._first_that_compiles(call, plan)
@@ -167,10 +163,13 @@ class Operator:
                 raise
             return None
 
-    def _tuned(self, call: CallType, default: Plan, values: Mapping[str, Array] | None) -> Tuned | None:
+    def _plan_tuned(self, call: CallType, contents: Contents | None, request: Request) -> Plan:
+        settings = _to_json([request.args, request.attrs, request.tunables])
+        return self._plans.plan(call._replace(settings=settings, variant=request.variant), contents, {})
+
+    def _tuned(self, call: CallType, default: Plan, plan: Callable[[Request], Plan]) -> Tuned | None:
         if self.tuning is None:
             return None
-        plan = partial(plan_call, self.contract, capabilities=call.device.capabilities, values=values)
         return self.tuning.choose(self.contract, call.device.name, call.request(self.contract), default, plan)
 
     def _first_that_compiles(self, call: CallType, next_plan: Callable[[Mapping[str, str]], Plan]) -> PreparedCall:

@@ -22,6 +22,7 @@ from hfkernels._dialect.errors import (
 from hfkernels._dialect.functions import builtin_functions
 from hfkernels._dialect.limits import budget
 from hfkernels._dialect.reading import Read, reads_in
+from hfkernels._dialect.symbols import Symbol, lifted
 from hfkernels._dialect.values import UNDEFINED, NameSet, is_truthy
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "Expression",
     "NameSet",
     "Read",
+    "Symbol",
     "Template",
     "TemplateRaised",
     "TracedText",
@@ -41,6 +43,7 @@ __all__ = [
     "compile_expression",
     "compile_template",
     "is_truthy",
+    "lifted",
     "reads_in",
     "trace_template",
 ]

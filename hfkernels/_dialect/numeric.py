@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 
 from hfkernels._dialect.limits import SLOW, spend
 from hfkernels._dialect.operators import floor, power, quotient
+from hfkernels._dialect.symbols import Symbol, calculated, lifted
 from hfkernels._dialect.text import text_to_number
-from hfkernels._dialect.values import SAFE_INTEGER, Value, double
+from hfkernels._dialect.values import SAFE_INTEGER, TaggedFloat, Value, double, is_number, plain
 
 
 def as_number(value: Value) -> float:
@@ -21,9 +23,13 @@ def _ceil(number: float) -> float:
     return -floor(-number)
 
 
-def _ceil_div(left: Value, right: Value) -> float:
-    if type(left) is int and type(right) is int and 0 <= left <= SAFE_INTEGER and 0 < right <= SAFE_INTEGER:
-        return -(-left // right)
+def _ceil_div(left: Value, right: Value) -> Value:
+    if left.__class__ is int and right.__class__ is int and 0 <= left <= SAFE_INTEGER and 0 < right <= SAFE_INTEGER:
+        return (left + (right - 1)) // right
+    if type(left) is Symbol or type(right) is Symbol:
+        if TaggedFloat in (left.__class__, right.__class__):
+            return _ceil_div(plain(left), plain(right))
+        return lifted(_ceil_div, left, right)
     return _ceil(quotient(as_number(left), as_number(right)))
 
 
@@ -38,9 +44,16 @@ def _signed_order(number: float) -> tuple[float, float]:
 
 
 def _extreme(choose: Callable[..., float], of_nothing: float) -> Callable[..., float]:
-    def extreme(*values: Value) -> float:
+    def of_two(left: Value, right: Value) -> Value:
+        if left.__class__ is right.__class__ is int:
+            return calculated(choose, left, right)
+        return lifted(extreme, left, right)
+
+    def extreme(*values: Value) -> Value:
         for value in values:
             if type(value) is not int:
+                if len(values) > 1 and Symbol in map(type, values) and all(map(is_number, values)):
+                    return reduce(of_two, values)
                 numbers = [as_number(value) for value in values]
                 return math.nan if any(map(math.isnan, numbers)) else choose(numbers, key=_signed_order)
         return choose(values) if values else of_nothing
@@ -48,13 +61,31 @@ def _extreme(choose: Callable[..., float], of_nothing: float) -> Callable[..., f
     return extreme
 
 
+def _unary(function: Callable[[Value], float]) -> Callable[[Value], Value]:
+    def step(value: Value, _: None) -> Value:
+        return plain(function(value))
+
+    return lambda value: lifted(step, value, None) if type(value) is Symbol else function(value)
+
+
+def _rounding(function: Callable[[float], float]) -> Callable[[Value], Value]:
+    rounded = _unary(lambda value: function(as_number(value)))
+    return lambda value: value if value.__class__ is int else rounded(value)
+
+
+def _pow(base: Value, exponent: Value) -> Value:
+    if type(base) is Symbol or type(exponent) is Symbol:
+        return lifted(_pow, base, exponent)
+    return power(as_number(base), as_number(exponent))
+
+
 NUMERIC_FUNCTIONS: dict[str, Callable[..., Value]] = {
-    "ceil": lambda value: value if type(value) is int else _ceil(as_number(value)),
-    "floor": lambda value: value if type(value) is int else floor(as_number(value)),
-    "pow": lambda base, exponent: power(as_number(base), as_number(exponent)),
+    "ceil": _rounding(_ceil),
+    "floor": _rounding(floor),
+    "pow": _pow,
     "min": _extreme(min, math.inf),
     "max": _extreme(max, -math.inf),
     "ceilDiv": _ceil_div,
-    "pow2ceil": lambda value: power(2.0, _log2_ceil(value)),
-    "log2ceil": _log2_ceil,
+    "pow2ceil": _unary(lambda value: power(2.0, _log2_ceil(value))),
+    "log2ceil": _unary(_log2_ceil),
 }

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from hfkernels._dialect.errors import DialectError
 from hfkernels._dialect.identity import same_object
 from hfkernels._dialect.limits import SLOW, join, spend, spend_items, spend_text
+from hfkernels._dialect.symbols import Symbol, lifted
 from hfkernels._dialect.text import js_string, text_to_number
 from hfkernels._dialect.values import (
     LISTS,
@@ -22,6 +23,7 @@ from hfkernels._dialect.values import (
     is_number,
     is_truthy,
     kind_of,
+    safe_quotient,
     tagged,
 )
 
@@ -40,7 +42,9 @@ def _doubles(symbol: str, left: Value, right: Value) -> tuple[float, float]:
     return double(left), double(right)
 
 
-def _in_doubles(symbol: str, compute: Callable[[float, float], float], left: Value, right: Value) -> float:
+def _in_doubles(symbol: str, compute: Callable[[float, float], float], left: Value, right: Value) -> Value:
+    if type(left) is Symbol or type(right) is Symbol:
+        return lifted(BINARY[symbol], left, right)
     return tagged(compute(*_doubles(symbol, left, right)), integer=is_integer(left) and is_integer(right))
 
 
@@ -72,7 +76,7 @@ def power(base: float, exponent: float) -> float:
 
 
 def add(left: Value, right: Value) -> Value:
-    if type(left) is int and type(right) is int and -SAFE_INTEGER <= (total := left + right) <= SAFE_INTEGER:
+    if left.__class__ is right.__class__ is int and -SAFE_INTEGER <= (total := left + right) <= SAFE_INTEGER:
         return total
     if isinstance(left, LISTS) and isinstance(right, LISTS):
         spend_items(len(left) + len(right))
@@ -83,13 +87,17 @@ def add(left: Value, right: Value) -> Value:
 
 
 def subtract(left: Value, right: Value) -> Value:
-    if type(left) is int and type(right) is int and -SAFE_INTEGER <= (difference := left - right) <= SAFE_INTEGER:
+    if (
+        left.__class__ is int
+        and right.__class__ is int
+        and -SAFE_INTEGER <= (difference := left - right) <= SAFE_INTEGER
+    ):
         return difference
     return _in_doubles("-", operator.sub, left, right)
 
 
 def multiply(left: Value, right: Value) -> Value:
-    if type(left) is int and type(right) is int and 0 <= left <= SAFE_INTEGER and 0 <= right <= SAFE_INTEGER:
+    if left.__class__ is right.__class__ is int and 0 <= left <= SAFE_INTEGER and 0 <= right <= SAFE_INTEGER:
         product = left * right
         if product <= SAFE_INTEGER:
             return product
@@ -97,19 +105,23 @@ def multiply(left: Value, right: Value) -> Value:
 
 
 def divide(left: Value, right: Value) -> Value:
-    if type(left) is int and type(right) is int and 0 <= left <= SAFE_INTEGER and 0 < right <= SAFE_INTEGER:
-        return TaggedFloat(left / right)
+    if left.__class__ is right.__class__ is int and 0 <= left <= SAFE_INTEGER and 0 < right <= SAFE_INTEGER:
+        if type(left) is type(right) is int:
+            return safe_quotient(left, right)
+        return lifted(safe_quotient, left, right, is_certain=True)
+    if type(left) is Symbol or type(right) is Symbol:
+        return lifted(divide, left, right)
     return TaggedFloat(quotient(*_doubles("/", left, right)))
 
 
 def floor_divide(left: Value, right: Value) -> Value:
-    if type(left) is int and type(right) is int and 0 <= left <= SAFE_INTEGER and 0 < right <= SAFE_INTEGER:
+    if left.__class__ is right.__class__ is int and 0 <= left <= SAFE_INTEGER and 0 < right <= SAFE_INTEGER:
         return left // right
     return _in_doubles("//", lambda a, b: floor(quotient(a, b)), left, right)
 
 
 def modulo(left: Value, right: Value) -> Value:
-    if type(left) is int and type(right) is int and 0 <= left <= SAFE_INTEGER and right > 0:
+    if left.__class__ is right.__class__ is int and 0 <= left <= SAFE_INTEGER and right > 0:
         return left % right
     return _in_doubles("%", _remainder, left, right)
 
@@ -129,7 +141,7 @@ def exponentiate(left: Value, right: Value) -> Value:
 
 
 def signed(sign: int, value: Value) -> Value:
-    if type(value) is int and 0 < abs(value) <= SAFE_INTEGER:
+    if value.__class__ is int and 0 < abs(value) <= SAFE_INTEGER:
         return sign * value
     spend(2 * SLOW)
     value = _counted(value)
@@ -159,11 +171,21 @@ def _tilde(left: Value, right: Value) -> str:
 
 def _ordering(symbol: str, compare: Callable[[float, float], bool]) -> Binary:
     def ordered(left: Value, right: Value) -> bool:
-        if type(left) is int and type(right) is int:
+        if left.__class__ is right.__class__ is int:
             return compare(left, right)
+        if type(left) is Symbol or type(right) is Symbol:
+            return bool(lifted(ordered, left, right))
         return compare(*_doubles(symbol, left, right))
 
     return ordered
+
+
+def _same_number(left: Value, right: Value) -> bool:
+    if left.__class__ is right.__class__ is int and abs(left) <= SAFE_INTEGER and abs(right) <= SAFE_INTEGER:
+        return left == right  # type: ignore[no-any-return]
+    if type(left) is Symbol or type(right) is Symbol:
+        return bool(lifted(_same_number, left, right))
+    return double(left) == double(right)
 
 
 def strictly_equal(left: Value, right: Value) -> bool:
@@ -173,7 +195,7 @@ def strictly_equal(left: Value, right: Value) -> bool:
             spend_text(len(left), 64)
         return isinstance(right, str) and left == right
     if is_number(left):
-        return is_number(right) and double(left) == double(right)
+        return is_number(right) and _same_number(left, right)
     if is_nothing(left):
         return is_nothing(right)
     return left is right if isinstance(left, bool) else same_object(left, right)
@@ -181,12 +203,14 @@ def strictly_equal(left: Value, right: Value) -> bool:
 
 def equal(left: Value, right: Value) -> bool:
     """JavaScript's `==`."""
-    kind = type(left)
-    if kind is type(right) and (kind is int or kind is bool or (kind is str and len(left) <= 256)):
+    kind = left.__class__
+    if kind is right.__class__ and (kind is int or kind is bool or (kind is str and len(left) <= 256)):
         return left == right  # type: ignore[no-any-return]
     if left is UNDEFINED or left is None or right is UNDEFINED or right is None:
         return is_nothing(left) and is_nothing(right)
     spend(2 * SLOW)
+    if is_number(left) and is_number(right):
+        return _same_number(left, right)
     if not (isinstance(left, _SCALARS) or isinstance(right, _SCALARS)) or is_function(left) or is_function(right):
         return same_object(left, right)
     left, right = (side if isinstance(side, _SCALARS) else js_string(side) for side in (left, right))

@@ -21,7 +21,7 @@ def _list(value: Value, function: str, steps_each: int = 2) -> Sequence[Value]:
 
 def _whole(value: Value) -> int | None:
     """The value as an int if it is a whole number, whatever its tag."""
-    if type(value) is int:
+    if value.__class__ is int:
         return value
     return int(value) if is_number(value) and value.is_integer() else None
 
@@ -34,7 +34,7 @@ def _wrapped(axis: Value, rank: Value) -> int | None:
 def _product(extents: Sequence[Value]) -> float:
     total: float = 1
     for extent in extents:
-        if type(extent) is int and 0 <= extent <= SAFE_INTEGER and total <= SAFE_INTEGER:
+        if extent.__class__ is int and 0 <= extent <= SAFE_INTEGER and total <= SAFE_INTEGER:
             total *= extent
         else:
             total = as_number(total) * as_number(extent)
@@ -75,7 +75,7 @@ def _shown(value: Value) -> str:
 
 
 def _same(left: Value, right: Value) -> bool:
-    return left == right if type(left) is int and type(right) is int else strictly_equal(left, right)
+    return left == right if left.__class__ is int and right.__class__ is int else strictly_equal(left, right)
 
 
 def _same_shape(left: Value, right: Value) -> bool:

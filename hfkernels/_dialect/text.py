@@ -28,7 +28,7 @@ _RADIX = re.compile(r"0(?:[xX][0-9a-fA-F]+|[oO][0-7]+|[bB][01]+)")
 
 def number_text(number: float) -> str:
     """The shortest digits that read back as the same double, whatever the tag."""
-    if type(number) is int and -SAFE_INTEGER <= number <= SAFE_INTEGER:
+    if number.__class__ is int and -SAFE_INTEGER <= number <= SAFE_INTEGER:
         return str(number)
     spend(4 * SLOW)
     number = double(number)
@@ -43,7 +43,7 @@ def number_text(number: float) -> str:
 
 def printed(value: Value) -> str:
     """What `{{ value }}` writes."""
-    kind = type(value)
+    kind = value.__class__
     if kind is str:
         return value  # type: ignore[no-any-return]
     if kind is int:

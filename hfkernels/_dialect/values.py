@@ -13,6 +13,7 @@ from typing import Any, Final, TypeAlias
 
 from hfkernels._dialect.errors import DialectError
 from hfkernels._dialect.limits import MAX_DEPTH, SLOW, spend, spend_items, too_deep
+from hfkernels._dialect.symbols import Symbol, lifted
 
 Value: TypeAlias = Any
 Scope: TypeAlias = Mapping[str, Value]
@@ -96,7 +97,7 @@ def is_number(value: Value) -> bool:
 
 
 def is_integer(value: Value) -> bool:
-    kind = type(value)
+    kind = value.__class__
     return kind is int or kind is TaggedInteger or (kind is float and value.is_integer())
 
 
@@ -165,6 +166,8 @@ def argument(args: Sequence[Value], named: Scope, index: int, name: str, default
 def plain(value: Value, depth: int = 0) -> Value:
     """A deep copy without tags. Whole floats (except negative zero) become ints, and sequences become lists."""
     if isinstance(value, float):
+        if type(value) is Symbol:
+            return _plain_symbol(value)
         if abs(value) > SAFE_INTEGER:
             spend(2 * SLOW)  # As an int, it takes up to 164 bytes.
         return tagged(float(value), integer=True) if value.is_integer() else float(value)
@@ -181,3 +184,18 @@ def plain(value: Value, depth: int = 0) -> Value:
         return value
     spend_items(len(members) + 1, SLOW)
     return {key: plain(item, depth + 1) for key, item in members.items()}
+
+
+def safe_quotient(left: int, right: int) -> float:
+    """`left / right`, for integers from 0 and from 1 up to `SAFE_INTEGER`."""
+    return TaggedFloat(left / right)
+
+
+def _plain_symbol(number: Value) -> Value:
+    """An exact quotient stays in integer arithmetic, where a tape knows its bounds."""
+    operation, left, right = number.origin
+    return left // right if operation is safe_quotient and left % right == 0 else lifted(_plain_first, number, None)
+
+
+def _plain_first(number: Value, _: None) -> Value:
+    return plain(number)

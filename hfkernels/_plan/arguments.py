@@ -36,7 +36,8 @@ def checked_args(manifest: Manifest, given: Mapping[str, object]) -> dict[str, A
 def _checked_arg(name: str, arg: Arg, value: Any) -> Any:
     if arg.kind in INTEGER_RANGES:
         bounds = INTEGER_RANGES[arg.kind]
-        fits, wanted = type(value) is int and value in bounds, f"an integer from {bounds[0]} to {bounds[-1]}"
+        fits = value.__class__ is int and bounds[0] <= value <= bounds[-1]
+        wanted = f"an integer from {bounds[0]} to {bounds[-1]}"
     elif arg.kind == "f32":
         fits, wanted = _is_number(value) and math.isfinite(value), "a finite number"
     elif arg.kind == "bool":
@@ -96,7 +97,7 @@ def plain(place: str, value: Any, levels: int = MAX_JSON_DEPTH) -> Any:
     """The value as JSON would carry it."""
     if hasattr(value, "tolist") and not isinstance(value, type):
         value = value.tolist()
-    if value is None or isinstance(value, bool):
+    if value is None or isinstance(value, bool) or (value.__class__ is int and -(2**53) <= value <= 2**53):
         return value
     if isinstance(value, str):
         return str.__str__(value)
@@ -112,7 +113,7 @@ def plain(place: str, value: Any, levels: int = MAX_JSON_DEPTH) -> Any:
 
 
 def _is_number(value: object) -> bool:
-    return type(value) in (int, float)
+    return value.__class__ in (int, float)
 
 
 def _same(value: Any, choice: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from hfkernels._contract.manifest import UniformField
 from hfkernels._contract.recipes import Buffer, ShaderPass, Uniform
-from hfkernels._dialect import is_truthy
+from hfkernels._dialect import Symbol, is_truthy, lifted
 from hfkernels._dtypes import Layout
 from hfkernels._errors import InputError, ManifestError
 from hfkernels._plan.arguments import INTEGER_RANGES, float32_bytes
@@ -36,8 +36,8 @@ def bind(step: ShaderPass, call: Call, tensors: Mapping[str, Layout], scope: Sco
     bindings, lines = [], list(step.structs)
     for index, entry in enumerate(step.bindings):
         if isinstance(entry, Uniform):
-            words = b"".join([_uniform_word(field, call, scope) for field in entry.fields])
-            binding = Binding("uniform", size=len(words), uniform=words, fresh=_fresh_fields(entry, call, scope))
+            words = [_uniform_word(field, call, scope) for field in entry.fields]
+            binding = Binding("uniform", "", 4 * len(words), _packed(words), _fresh_fields(entry, call, scope))
             declaration = f"var<uniform> {entry.name}: {entry.struct_name}"
         else:
             binding, declaration = _bind_buffer(entry, call, tensors, scope)
@@ -52,12 +52,27 @@ def rebind(
     """The bindings of an earlier round of `step`, with the uniform fields in `fields` evaluated again."""
     bindings = list(earlier)
     for index, positions in fields.items():
-        entry, words = step.bindings[index], bytearray(earlier[index].uniform)
+        entry, before = step.bindings[index], earlier[index]
+        words = _unpacked(before.uniform)
         assert isinstance(entry, Uniform)
         for at in positions:
-            words[4 * at : 4 * at + 4] = _uniform_word(entry.fields[at], call, scope)
-        bindings[index] = Binding("uniform", size=len(words), uniform=bytes(words), fresh=earlier[index].fresh)
+            words[at] = _uniform_word(entry.fields[at], call, scope)
+        bindings[index] = Binding("uniform", "", before.size, _packed(words), before.fresh)
     return tuple(bindings)
+
+
+class Words(tuple[int, ...]):
+    """In place of a uniform's bytes while some of its words are symbols."""
+
+    __slots__ = ()
+
+
+def _packed(words: list[int]) -> Any:
+    return Words(words) if Symbol in map(type, words) else struct.pack(f"<{len(words)}I", *words)
+
+
+def _unpacked(uniform: bytes | Words) -> list[int]:
+    return list(uniform if isinstance(uniform, Words) else struct.unpack(f"<{len(uniform) // 4}I", uniform))
 
 
 def _fresh_fields(entry: Uniform, call: Call, scope: Scope) -> tuple[tuple[str, int], ...]:
@@ -92,7 +107,7 @@ def _bind_buffer(entry: Buffer, call: Call, tensors: Mapping[str, Layout], scope
         raise InputError(f"{entry.resource!r}, of shape {list(layout.shape)}, is too small for one {element}")
     if entry.length is not None:
         length = _looked_up(entry.length, scope)
-        if type(length) is not int or length < 1:
+        if length.__class__ is not int or length < 1:
             raise ManifestError(f"binding {entry.name!r}: the length {show(length)} is not a positive integer")
         if length * stride > size or not math.prod(layout.shape):
             raise InputError(
@@ -127,17 +142,23 @@ def _element_bytes(element: str) -> int | None:
     return (4 if lanes == 3 else lanes) * bits // 8
 
 
-def _uniform_word(field: UniformField, call: Call, scope: Scope) -> bytes:
+def _float32_word(number: float, _: None) -> int:
+    return int.from_bytes(float32_bytes(number), "little")
+
+
+def _uniform_word(field: UniformField, call: Call, scope: Scope) -> Any:
     value: Any = evaluate(field.value, scope) if field.value is not None else call.args.get(field.name)
     if is_missing(value):
         value = evaluate(field.default, scope)
     if is_missing(value) and (field.internal if field.required is None else not field.required):
         value = 0
     if field.type == "f32":
-        if type(value) in (int, float) and not math.isnan(value):
-            return float32_bytes(value)
-    elif type(value) in (int, float) and value % 1 == 0 and int(value) in INTEGER_RANGES[field.type]:
-        return struct.pack("<I", int(value) & 0xFFFFFFFF)
+        if value.__class__ in (int, float) and value == value:
+            return lifted(_float32_word, value, None)
+    elif value.__class__ is int or (value.__class__ is float and value % 1 == 0):
+        bounds, whole = INTEGER_RANGES[field.type], value if value.__class__ is int else int(value)
+        if bounds.start <= whole < bounds.stop:
+            return whole if whole >= 0 else whole + 2**32
     source = "" if field.value is None else f" (`{clipped(str(field.value))}`)"
     problem = f"the uniform {field.name!r}{source} comes to {show(value)}, which is not a valid {field.type}"
     raise from_formula(field.value, InputError(problem))

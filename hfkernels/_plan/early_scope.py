@@ -66,7 +66,7 @@ class EarlyScope:
         if rule.rank is None:
             return self.shape(rule.shape)
         rank = self.shape(rule.rank)
-        if type(rank) is not int or not 0 <= rank <= MAX_RANK:
+        if rank.__class__ is not int or not 0 <= rank <= MAX_RANK:
             raise InputError(f"an output would have rank {show(rank)}; the limit is {MAX_RANK}")
         extents, outer = [], self._scope
         for axis in range(rank):

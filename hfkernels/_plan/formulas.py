@@ -44,7 +44,7 @@ def evaluate_counts(formula: Formula, scope: Scope) -> Any:
 
 
 def _unsigned_zero(value: object) -> object:
-    return 0 if type(value) is float and value == 0 else value
+    return 0 if value.__class__ is float and value == 0 else value
 
 
 def leaves(formula: Formula) -> Iterator[Formula]:

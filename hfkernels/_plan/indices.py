@@ -17,7 +17,7 @@ def index_ranges(call: Call, scope: Scope) -> tuple[IndexRange, ...]:
 
 def _range(port: str, rule: IndexRule, shape: Shape, scope: Scope) -> IndexRange:
     def whole(key: str, value: object, least: int = -(2**63), most: int = 2**63 - 1) -> int:
-        if type(value) is not int or not least <= value <= most:
+        if value.__class__ is not int or not least <= value <= most:
             raise InputError(f"indices.{port}.{key} comes to {show(value)}, not an integer from {least} to {most}")
         return value
 

@@ -51,7 +51,7 @@ def shape_within_limits(name: str, shape: object) -> Shape:
         raise InputError(f"the shape of {name!r} comes to {show(shape)}, which is not a list")
     if len(shape) > MAX_RANK:
         raise InputError(f"{name!r} would have rank {len(shape)}; the limit is {MAX_RANK}")
-    if not all(type(extent) is int and extent >= 0 for extent in shape):
+    if not all(extent.__class__ is int and extent >= 0 for extent in shape):
         raise InputError(f"{name!r} would have shape {show(list(shape))}; extents must be whole and not negative")
     if _too_large(shape):
         raise InputError(f"{name!r} would have shape {show(list(shape))}; the limit is {MAX_ELEMENTS:,} elements")
@@ -65,7 +65,8 @@ def _too_large(shape: Sequence[int]) -> bool:
 
 def byte_size(layout: Layout) -> int:
     """The tensor's bytes on the GPU, padded to a whole word."""
-    return (math.prod(layout.shape) * STORED_BYTES[layout.stored] + 3) & ~3
+    size = math.prod(layout.shape) * (each := STORED_BYTES[layout.stored])
+    return size if each % 4 == 0 else (size + 3) // 4 * 4
 
 
 def check_fits(name: str, layout: Layout, capabilities: Capabilities, limit_name: str) -> None:

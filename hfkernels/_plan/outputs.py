@@ -42,7 +42,7 @@ def _shape(name: str, value: Any) -> Shape:
         return shape_within_limits(name, value)
     except InputError as error:
         # A call can make an extent negative or too large, but the manifest is what gives no list of integers.
-        if not isinstance(value, list) or any(type(extent) is not int for extent in value):
+        if not isinstance(value, list) or any(extent.__class__ is not int for extent in value):
             at_site(("outputs", name, "shape"), error)
         raise
 
@@ -97,7 +97,7 @@ def _chosen_by_attribute(call: Call, allowed: tuple[str, ...]) -> str | None:
         code = call.attrs.get(attribute)
         # 0 means "not set" only where it is the default, as for QuantizeLinear's `output_dtype`.
         if code or (code == 0 and call.contract.manifest.attributes[attribute].default != 0):
-            if type(code) is not int or _ONNX_DTYPES.get(code) not in allowed:
+            if code.__class__ is not int or _ONNX_DTYPES.get(code) not in allowed:
                 codes = ", ".join(f"{code} ({dtype})" for code, dtype in _ONNX_DTYPES.items() if dtype in allowed)
                 raise InputError(f"the attribute {attribute!r} must be one of the ONNX codes {codes}, not {show(code)}")
             return _ONNX_DTYPES[code]

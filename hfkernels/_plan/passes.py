@@ -84,7 +84,7 @@ class Schedule:
                 continue
             scope["repeat"] = counters
             count, index = evaluate_counts(item.repeat.count, scope), item.repeat.index
-            if type(count) is not int or not 0 <= count <= limits.MAX_REPEAT:
+            if count.__class__ is not int or not 0 <= count <= limits.MAX_REPEAT:
                 raise InputError(
                     f"{item.id} would repeat {show(count)} times; the limits are 0 and {limits.MAX_REPEAT:,}"
                 )
@@ -145,7 +145,7 @@ class Schedule:
     def _grid(self, step: ShaderPass, scope: Scope) -> tuple[int, int, int]:
         x, y, z = counts = evaluate_counts(list(step.grid), scope)
         for axis, count in enumerate(counts):
-            if type(count) is not int or count < 0:
+            if count.__class__ is not int or count < 0:
                 problem = f"the grid comes to {show(counts)}; workgroup counts must be whole and not negative"
                 raise from_formula(step.grid[axis], InputError(problem))
         limit = limits.device_limit(self._call.capabilities, "maxComputeWorkgroupsPerDimension")

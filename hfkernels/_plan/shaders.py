@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection
 
 from hfkernels._contract import Contract
-from hfkernels._dialect import UNDEFINED, DialectError, Template, TemplateRaised, compile_template
+from hfkernels._dialect import UNDEFINED, DialectError, Symbol, Template, TemplateRaised, compile_template
 from hfkernels._errors import DeviceError, InputError
 from hfkernels._plan.call import Call, device_view
 from hfkernels._plan.formulas import Scope
@@ -87,7 +87,9 @@ def render(name: str, declarations: str, call: Call, scope: Scope, charge: Calla
     )
     charge(size + len(declarations))
     key = (template, call.capabilities, declarations, tuple(values))
-    if (wgsl := _cache.get(key)) is None:
+    # A key would pin each symbol. Rendering pins only those that decide the text.
+    has_symbols = Symbol in values
+    if has_symbols or (wgsl := _cache.get(key)) is None:
         try:
             text = template.render(_variables(declarations, call, scope))
         except TemplateRaised as error:
@@ -97,7 +99,8 @@ def render(name: str, declarations: str, call: Call, scope: Scope, charge: Calla
         wgsl, uses_f16 = _with_f16_enabled(text)
         if uses_f16 and "shader-f16" not in call.capabilities.features and call.has_float16:
             raise no_float16(call.capabilities)
-        wgsl = _cache.put(key, _cache.put(wgsl, wgsl, 0), len(source) + len(declarations) + size)
+        if not has_symbols:
+            wgsl = _cache.put(key, _cache.put(wgsl, wgsl, 0), len(source) + len(declarations) + size)
     return wgsl
 
 
@@ -122,6 +125,8 @@ def _flatten(items: Collection[object], tokens: list[object]) -> int:
         elif isinstance(item, dict):
             tokens.append((dict, len(item)))
             size += _flatten(item, tokens) + _flatten(item.values(), tokens)
+        elif type(item) is Symbol:
+            tokens.append(Symbol)
         else:
             # True equals 1 and -0.0 equals 0, yet they print differently; and NaN equals nothing.
             tokens.append((type(item), item.hex() if isinstance(item, float) else item))

@@ -25,7 +25,7 @@ def test_a_repeated_call_is_not_planned_again(tmp_path, monkeypatch):
     repeat = [lambda: axpy(x, x), lambda: axpy(tensor(x), tensor(x)), lambda: axpy.run({"x": x, "z": x})["y"]]
     for call in repeat:
         call()
-    monkeypatch.setattr(operators, "plan_call", None)
+    monkeypatch.setattr(operators.Plans, "plan", None)
     assert [np.asarray(call()).tolist() for call in repeat] == [[2, 4]] * 3
 
 
