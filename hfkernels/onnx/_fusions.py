@@ -7,7 +7,7 @@ where they do not, the nodes run one by one.
 import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import onnx_ir as ir
 
@@ -15,19 +15,12 @@ from hfkernels._errors import InputError
 from hfkernels._graph import Context, Fusion, Node, Use, Value
 from hfkernels.onnx._inner_shapes import frozen, shape_compute, shape_needs
 from hfkernels.onnx._kernels import OpKernel
-from hfkernels.onnx._patterns import NUMBERS, RULES, Binding, Match, Rule
+from hfkernels.onnx._patterns import RULES
+from hfkernels.onnx._patterns.rule import NUMBERS, Binding, Group, Match, Rule
 from hfkernels.onnx._reading import attributes_of, dtype_of, op_id, schema_of
 from hfkernels.onnx._sources import KernelSource
 
 _logger = logging.getLogger("hfkernels.onnx")
-
-
-class _Group(NamedTuple):
-    last: ir.Node
-    nodes: set[ir.Node]
-    #: The value that each of the pattern's variables matched.
-    bound: dict[str, ir.Value]
-    attributes: dict[str, Any]
 
 
 #: For an op, another that soon follows it, and the kind of kernel that such a group most likely spells out.
@@ -54,42 +47,65 @@ class Fuser:
 
     def fusions(self) -> list[Fusion]:
         found = [fusion for rule in RULES for fusion in self._by_rule(rule)]
-        for node in (node for node in self._free if self._name_of(node.outputs[0]) in self._varying):
+        for node in (node for node in self._free if self.varies(node.outputs[0])):
             if node.op_type in _SIGNS:
                 follower, kind = _SIGNS[node.op_type]
                 if any(each.op_type == follower for each in self._after([node], 3)):
                     self._missed.setdefault(node, f"not fused into {kind} kernel: no known spelling matches")
-        for node in sorted(self._free & self._missed.keys(), key=self._order.__getitem__):
+        for node in self._in_order(self._free & self._missed.keys()):
             for made in self._imported[node]:
                 made.note = "" if made.is_view else self._missed[node]
             _logger.info("%s is %s", self._imported[node][0].label, self._missed[node])
         return found
 
+    def varies(self, value: ir.Value) -> bool:
+        return self._name_of(value) in self._varying
+
+    def free_producer(self, value: ir.Value) -> ir.Node | None:
+        return node if (node := value.producer()) in self._free and self.varies(value) else None
+
+    def is_read_outside(self, value: ir.Value, nodes: set[ir.Node]) -> bool:
+        return value.is_graph_output() or not set(value.consumers()) - self._shape_readers(value, nodes) <= nodes
+
     def _by_rule(self, rule: Rule) -> Iterator[Fusion]:
-        domain, _, op_type = rule.op_id.rpartition(".")
-        for last, nodes, bound, attributes in self._groups(rule):
-            kernel = self._outside_reader(last, nodes) or self._source.find_fused(
-                rule.op_id, schema_of(domain.removeprefix("ai.onnx"), op_type), map(op_id, nodes)
-            )
-            if isinstance(kernel, str):
-                for node in nodes:
-                    if node.op_type == rule.anchor:
+        for group in self._groups(rule):
+            if isinstance(kernel := self._kernel_for(rule, group), str):
+                for node in group.nodes:
+                    if kernel and node.op_type == rule.anchor:
                         self._missed.setdefault(node, f"not fused into {rule.op_id}: {kernel}")
                 continue
-            self._free -= nodes
-            self._move_shape_readers(last, nodes)
-            names = {variable: self._name_of(value) for variable, value in bound.items()}
+            self._free -= group.nodes
+            self._move_shape_readers(group)
+            names = {variable: self._name_of(value) for variable, value in group.bound.items()}
             fixed = {variable for variable, name in names.items() if name not in self._varying}
-            parts = [part for node in sorted(nodes, key=self._order.__getitem__) for part in self._imported[node]]
-            binding = Binding(names, fixed, attributes, dtype_of(last.outputs[0]), partial(_own_kernel, self._source))
-            run, outputs = partial(_run, rule, kernel, binding), [self._name_of(last.outputs[0])]
+            parts = [part for node in self._in_order(group.nodes) for part in self._imported[node]]
+            dtype, outputs = dtype_of(group.outputs[0]), list(map(self._name_of, group.outputs))
+            binding = Binding(names, fixed, group.attributes, dtype, partial(_own_kernel, self._source))
+            run = partial(_run, rule, kernel, binding)
             yield Fusion(rule.op_id, parts, outputs, run, _signature(rule, binding, parts))
 
-    def _groups(self, rule: Rule) -> Iterator[_Group]:
+    def _kernel_for(self, rule: Rule, group: Group) -> OpKernel | str:
+        """Or why the group is not fused. That is empty if it is simply not what the rule is for."""
+        if (reason := rule.complete(group, self)) is not None:
+            return reason
+        for value in self._inner_values(group):
+            if self.is_read_outside(value, group.nodes):
+                return f"{value.name!r} is read outside the group"
+        domain, _, op_type = rule.op_id.rpartition(".")
+        schema = schema_of(domain.removeprefix("ai.onnx"), op_type)
+        return self._source.find_fused(rule.op_id, schema, map(op_id, group.nodes))
+
+    def _in_order(self, nodes: Iterable[ir.Node]) -> list[ir.Node]:
+        return sorted(nodes, key=self._order.__getitem__)
+
+    def _inner_values(self, group: Group) -> list[ir.Value]:
+        return [value for node in self._in_order(group.nodes) for value in node.outputs if value not in group.outputs]
+
+    def _groups(self, rule: Rule) -> Iterator[Group]:
         """The search runs backwards, so that it finds a whole group before a shorter spelling can take its start."""
         anchors = [node for node in self._free if node.op_type == rule.anchor]
-        for last in sorted(self._after(anchors, rule.reach), key=self._order.__getitem__, reverse=True):
-            for pattern in rule.patterns if self._name_of(last.outputs[0]) in self._varying else ():
+        for last in reversed(self._in_order(self._after(anchors, rule.reach).union(anchors))):
+            for pattern in rule.patterns if self.varies(last.outputs[0]) else ():
                 if last not in self._free or last.graph is None:
                     break
                 if match := pattern.match(self._model, last.graph, last, check_nodes_are_removable=False):
@@ -98,7 +114,7 @@ class Fuser:
                     is_whole = nodes <= self._free and not any(value.producer() in nodes for value in bound.values())
                     if is_whole and all(self._may_be_a_number(bound[name]) for name in NUMBERS & bound.keys()):
                         attributes = {name: a.value for name, a in match.bindings.items() if isinstance(a, ir.Attr)}
-                        yield _Group(last, nodes, bound, attributes)
+                        yield Group(last, nodes, bound, attributes, [last.outputs[0]])
 
     def _after(self, nodes: Iterable[ir.Node], reach: int) -> set[ir.Node]:
         found: set[ir.Node] = set()
@@ -108,30 +124,21 @@ class Fuser:
         return found
 
     def _may_be_a_number(self, value: ir.Value) -> bool:
-        return self._name_of(value) not in self._varying and (value.const_value is None or value.const_value.size == 1)
-
-    def _outside_reader(self, last: ir.Node, nodes: set[ir.Node]) -> str:
-        """What keeps the group's inner values alive, if anything does."""
-        for value in (value for node in sorted(nodes - {last}, key=self._order.__getitem__) for value in node.outputs):
-            if value.is_graph_output() or not nodes.issuperset(
-                set(value.consumers()) - self._shape_readers(value, nodes)
-            ):
-                return f"{value.name!r} is read outside the group"
-        return ""
+        return not self.varies(value) and (value.const_value is None or value.const_value.size == 1)
 
     def _shape_readers(self, value: ir.Value, nodes: set[ir.Node]) -> set[ir.Node]:
         """The Shape nodes that read an inner value, if its shape can be worked out without computing it."""
         readers = {each for each in value.consumers() if each in self._free and op_id(each) == "ai.onnx.Shape"}
         if not readers or (needs := shape_needs(value, nodes)) is None:
             return set()
-        is_fed = any(use is Use.HOST and self._name_of(each) in self._varying for each, use in needs.items())
+        is_fed = any(use is Use.HOST and self.varies(each) for each, use in needs.items())
         return set() if is_fed else {each for each in readers if self._imported[each][0].is_view}
 
-    def _move_shape_readers(self, last: ir.Node, nodes: set[ir.Node]) -> None:
+    def _move_shape_readers(self, group: Group) -> None:
         """Let them read the group's inputs, since its inner values will not exist."""
-        for value in (node.outputs[0] for node in nodes - {last}):
-            for reader in self._shape_readers(value, nodes):
-                (made,), needs = self._imported[reader], shape_needs(value, nodes) or {}
+        for value in self._inner_values(group):
+            for reader in self._shape_readers(value, group.nodes):
+                (made,), needs = self._imported[reader], shape_needs(value, group.nodes) or {}
                 made.inputs, made.uses = list(map(self._name_of, needs)), list(needs.values())
                 made.compute = made.signature = shape_compute(value, list(needs), **attributes_of(reader))
 
@@ -149,5 +156,10 @@ def _own_kernel(source: KernelSource, op_type: str) -> OpKernel:
 
 
 def _run(rule: Rule, kernel: OpKernel, binding: Binding, context: Context, values: Mapping[str, Value]) -> list[Value]:
-    match = Match(binding, context, values)
-    return [rule.run(lambda *inputs, **attributes: kernel(context, *inputs, **attributes)[0], match)]
+    def call(*inputs: Value, also: int | None = None, **attributes: Any) -> Value:
+        if also is None:
+            return kernel(context, *inputs, **attributes)[0]
+        return kernel(context, *inputs, outputs=also + 1, unwanted=range(1, also), **attributes)[::also]
+
+    results = rule.run(call, Match(binding, context, values))
+    return results if type(results) is list else [results]

@@ -32,6 +32,7 @@ from hfkernels.onnx._reading import (
     schema_of,
     static_shape,
 )
+from hfkernels.onnx._rewrites import merge_repeats
 from hfkernels.onnx._shortcuts import with_shortcut
 from hfkernels.onnx._sources import KernelSource
 from hfkernels.onnx._views import VIEWS, View
@@ -89,6 +90,8 @@ class Importer:
         inputs = [self._names.get(value) or self._define(value) for value in graph.inputs]
         self._varying.update(inputs)
         narrow_float64(graph)
+        with as_input_error("cannot read the model"):
+            merge_repeats(graph, self._source.supplied)
         imported = {node: self._nodes(node, model) for node in graph}
         outputs = [self._name(value) for value in graph.outputs]
         widen_sums_of_squares(imported, partial(self._kernel_of, "Cast", is_own=True))

@@ -36,9 +36,12 @@ class OpKernel:
         #: Whether the kernel must run before the size of an output is known.
         self.measures = bool(self.contract.sidecar.measures)
 
-    def __call__(self, context: Context, *inputs: Value, outputs: int = 1, **attributes: Any) -> list[Value]:
+    def __call__(
+        self, context: Context, *inputs: Value, outputs: int = 1, unwanted: Collection[int] = (), **attributes: Any
+    ) -> list[Value]:
         names = ["" if value is None else f"i{at}" for at, value in enumerate(inputs)]
-        node = onnx.helper.make_node("", names, [f"o{at}" for at in range(outputs)], **attributes)
+        wanted = ["" if at in unwanted else f"o{at}" for at in range(outputs)]
+        node = onnx.helper.make_node("", names, wanted, **attributes)
         return self._call(context, node, inputs)
 
     def compute(self, node: ir.Node, narrowed: Collection[int] = ()) -> Compute:

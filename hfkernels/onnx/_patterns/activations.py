@@ -1,0 +1,73 @@
+"""Gelu, Swish, and a Swish that gates another value."""
+
+import math
+from functools import partial
+from typing import Any
+
+from onnxscript.rewriter.pattern import Var
+
+from hfkernels._graph import Value
+from hfkernels.onnx._patterns.rule import (
+    KernelCall,
+    Match,
+    Rule,
+    any_of,
+    both_orders,
+    either,
+)
+
+
+def _halved_products(op: Any, x: Any, gate: Any) -> list[Any]:
+    gate = either(op.Add, gate, 1.0)
+    pairs = [(either(op.Mul, x, gate), 0.5), (either(op.Mul, x, 0.5), gate), (either(op.Mul, gate, 0.5), x)]
+    return [spelling for pair in pairs for spelling in both_orders(op.Mul, *pair)]
+
+
+def _gelus(op: Any) -> list[Any]:
+    x = Var("x")
+    return _halved_products(op, x, op.Erf(any_of(op.Div(x, math.sqrt(2)), *both_orders(op.Mul, x, math.sqrt(0.5)))))
+
+
+def _tanh_gelus(op: Any) -> list[Any]:
+    x = Var("x")
+    cube = any_of(op.Pow(x, 3), *both_orders(op.Mul, op.Mul(x, x), x))
+    cubic = either(op.Add, x, either(op.Mul, cube, 0.044715))
+    return _halved_products(op, x, op.Tanh(either(op.Mul, cubic, math.sqrt(2 / math.pi))))
+
+
+def _run_gelu(approximate: str, kernel: KernelCall, match: Match) -> Value:
+    return kernel(match.tensor("x"), approximate=approximate)
+
+
+def _swishes(op: Any) -> list[Any]:
+    x = Var("x")
+    return [op.Mul(x, op.Sigmoid(any_of(x, *both_orders(op.Mul, x, Var("slope"))))), op.Mul(op.Sigmoid(x), x)]
+
+
+def _gated(op: Any) -> list[Any]:
+    swish = any_of(*_swishes(op), op.Swish(Var("x"), alpha=Var("alpha")))
+    return both_orders(op.Mul, swish, Var("linear"))
+
+
+def _slope(match: Match) -> float:
+    return float(match.attributes.get("alpha", match.number("slope", len(match.tensor("x").shape))))
+
+
+def _run_swish(kernel: KernelCall, match: Match) -> Value:
+    return kernel(match.tensor("x"), alpha=_slope(match))
+
+
+def _run_gated(kernel: KernelCall, match: Match) -> Value:
+    x, linear = match.tensor("x"), match.tensor("linear")
+    if x.shape != linear.shape:
+        return match.call("Mul", match.call("Swish", x, alpha=_slope(match)), linear)
+    return kernel(x, linear, alpha=_slope(match))
+
+
+RULES = [
+    Rule("ai.onnx.Gelu", "Erf", 3, _gelus, partial(_run_gelu, "none")),
+    Rule("ai.onnx.Gelu", "Tanh", 3, _tanh_gelus, partial(_run_gelu, "tanh")),
+    Rule("ai.onnx.SwiGLU", "Sigmoid", 2, _gated, _run_gated),
+    Rule("ai.onnx.SwiGLU", "Swish", 1, _gated, _run_gated),
+    Rule("ai.onnx.Swish", "Sigmoid", 1, _swishes, _run_swish),
+]

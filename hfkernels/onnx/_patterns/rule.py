@@ -1,0 +1,159 @@
+"""What a rule is made of: spellings to match in a graph, and a function from the matched values to a kernel call."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Set
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, NamedTuple, Protocol
+
+import onnx_ir as ir
+from onnxscript.rewriter.pattern import OpsetPatternBuilder, OrValue, Pattern
+
+from hfkernels._api.arrays import Array
+from hfkernels._errors import InputError
+from hfkernels._graph import Context, Value
+from hfkernels._plan.onnx_inference import MAX_VALUE_ELEMENTS
+from hfkernels.onnx._kernels import OpKernel
+
+#: Takes inputs by the op's positions and attributes by name, and returns the first output.
+#: With `also=n`, it returns a list of the first output and the one at that position.
+KernelCall = Callable[..., Value]
+#: The variables that stand for one number, which no feed reaches.
+NUMBERS = frozenset(
+    {
+        "epsilon",
+        "q_factor",
+        "q_divisor",
+        "k_factor",
+        "factor",
+        "divisor",
+        "fill",
+        "cap",
+        "cap_factor",
+        "cap_divisor",
+        "slope",
+    }
+)
+
+
+@dataclass
+class Group:
+    """The nodes that a spelling matched."""
+
+    last: ir.Node
+    nodes: set[ir.Node]
+    #: The value that each of the pattern's variables matched.
+    bound: dict[str, ir.Value]
+    attributes: dict[str, Any]
+    #: The result of `last`, then any inner values that the fused kernel gives too.
+    outputs: list[ir.Value]
+
+
+class Surroundings(Protocol):
+    """What a rule may ask about the graph around a group."""
+
+    def varies(self, value: ir.Value) -> bool:
+        """Whether a feed's contents reach it."""
+
+    def free_producer(self, value: ir.Value) -> ir.Node | None:
+        """The node that makes it on every run, unless that belongs to another group or graph."""
+
+    def is_read_outside(self, value: ir.Value, nodes: set[ir.Node]) -> bool:
+        """Whether it must exist even if these nodes are fused."""
+
+
+class Binding(NamedTuple):
+    """What a pattern matched in a graph."""
+
+    #: The name of the value for each variable.
+    names: Mapping[str, str]
+    #: The variables that no feed reaches.
+    fixed: Set[str]
+    attributes: Mapping[str, Any]
+    #: That of the group's result, if it is known.
+    dtype: str | None
+    #: The kernel of an ONNX op, by its type.
+    kernel_of: Callable[[str], OpKernel]
+
+
+class Match:
+    """The values that a pattern's variables matched. A value that does not suit the fusion raises `InputError`."""
+
+    def __init__(self, binding: Binding, context: Context, values: Mapping[str, Value]) -> None:
+        self._names, self._fixed, self.attributes, self.dtype, self._kernel_of = binding
+        self._context, self._values = context, values
+
+    def call(self, op_type: str, *inputs: Value, **attributes: Any) -> Value:
+        """Run another op, to bring an operand into the form that the fused kernel takes."""
+        return self._kernel_of(op_type)(self._context, *inputs, **attributes)[0]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __contains__(self, variable: str) -> bool:
+        return variable in self._names
+
+    def tensor(self, variable: str) -> Value:
+        """None if the spelling has no such variable."""
+        return self._values[self._names[variable]] if variable in self else None
+
+    def array(self, variable: str) -> Array:
+        is_known = variable in self._fixed and math.prod(self.tensor(variable).shape) <= MAX_VALUE_ELEMENTS
+        require(is_known, f"{variable} is not known on the host")
+        array: Array = self._context.on_host(self.tensor(variable))
+        return array
+
+    def number(self, variable: str, rank: int) -> float:
+        """1 if the spelling has no such variable. It must not add to the `rank` of what it is combined with."""
+        if variable not in self:
+            return 1.0
+        array = self.array(variable)
+        require(array.size == 1 and array.ndim <= rank, f"{variable} is not one number")
+        require(math.isfinite(array.item()), f"{variable} is not finite")
+        return float(array.item())
+
+
+def require(condition: bool, otherwise: str) -> None:
+    if not condition:
+        raise InputError(otherwise)
+
+
+def any_of(*spellings: Any) -> Any:
+    """The first spelling that matches. A later failure does not try the next, so the most general one goes last."""
+    return OrValue(list(spellings))
+
+
+def both_orders(op: Any, a: Any, b: Any) -> list[Any]:
+    return [op(a, b), op(b, a)]
+
+
+def either(op: Any, a: Any, b: Any) -> Any:
+    return any_of(*both_orders(op, a, b))
+
+
+@cache
+def _patterns(spellings: Callable[[Any], list[Any]]) -> list[Pattern]:
+    """A pattern for each spelling, since a pattern must end in one op."""
+    return [Pattern(_picking(spellings, at)) for at in range(len(spellings(OpsetPatternBuilder(""))))]
+
+
+def _picking(spellings: Callable[[Any], list[Any]], at: int) -> Callable[[Any], Any]:
+    return lambda op: spellings(op)[at]
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    op_id: str
+    #: Every match holds this op, at most `reach` nodes before its last one.
+    anchor: str
+    reach: int
+    #: The longest come first.
+    spellings: Callable[[Any], list[Any]]
+    #: Gives the group's result, or a list if the group has several outputs.
+    run: Callable[[KernelCall, Match], Value]
+    #: Does what a pattern cannot say: it may add to the group, or give the reason why that must not be fused.
+    complete: Callable[[Group, Surroundings], str | None] = lambda group, around: None
+
+    @cached_property
+    def patterns(self) -> list[Pattern]:
+        return _patterns(self.spellings)
