@@ -58,6 +58,48 @@ def test_packed_weights_must_fit_one_binding(monkeypatch):
         prepare(tied_model())
 
 
+def product(name, source, k, n, more=""):
+    settings = f"K = {k}, N = {n}, block_size = 16"
+    return f"{name} = com.microsoft.MatMulNBits <{settings}> ({source}, {name}_codes, {name}_scales{more})"
+
+
+def layer(norm, up_extras="", outputs="y"):
+    """A gated layer after `norm`, then a second norm and a product, as onnxruntime-genai writes them."""
+    body = f"""{norm} {product("gate", "normed", 48, 32)} {product("up", "normed", 48, 32, up_extras)}
+        sigmoid = Sigmoid(gate) silu = Mul(gate, sigmoid) gated = Mul(silu, up) {product("down", "gated", 32, 48)}
+        last = com.microsoft.SkipSimplifiedLayerNormalization(total, down, gamma) {product("y", "last", 48, 20)}"""
+    weights = {"gamma": sample(48), "bias": sample(32), "beta": sample(48, seed=1), "zeros": 8 + sample(32, 3)}
+    for seed, (name, k, n) in enumerate([("gate", 48, 32), ("up", 48, 32), ("down", 32, 48), ("y", 48, 20)]):
+        weights[f"{name}_codes"] = sample(n, k // 16, 8, dtype="uint8", seed=seed)
+        weights[f"{name}_scales"] = sample(n, k // 16, seed=seed) / 32
+    return model_of(f"(float[1, T, 48] x, float[1, T, 48] skip) => ({outputs}) {{ {body} }}", **weights)
+
+
+SKIP_NORM = "normed, , , total = com.microsoft.SkipSimplifiedLayerNormalization <epsilon = 0.5> (x, skip, gamma{})"
+
+
+@pytest.mark.parametrize(
+    ("changes", "rows", "expected"),
+    [
+        ({}, 1, "Mlp Product Product"),
+        ({}, 40, "Mlp Product Norm Product"),
+        ({"norm": "normed = SimplifiedLayerNormalization(x, gamma) total = Identity(skip)"}, 1, "Mlp Product Product"),
+        ({"up_extras": ", , , bias"}, 1, "Mlp Product Product"),
+        ({"outputs": "y, normed, last"}, 1, "Norm Mlp Product Norm Product"),
+        ({"norm": SKIP_NORM.format(", beta")}, 1, "Norm Mlp Product Product"),
+        ({"up_extras": ", zeros"}, 1, "Norm Product Product SwiGLU Product Product"),
+    ],
+)
+def test_a_layer_is_fused_as_far_as_its_nodes_allow(changes, rows, expected):
+    model = layer(**{"norm": SKIP_NORM.format("")} | changes)
+    session, feeds = prepare(model), {"x": sample(1, rows, 48), "skip": sample(1, rows, 48, seed=1)}
+    for actual, wanted in zip(session.run(feeds), onnx_runtime(model, feeds), strict=True):
+        assert_close(actual, wanted)
+    short = {"MatMulNBits": "Product", "MatMulNBitsMlp": "Mlp", "SkipSimplifiedLayerNormalization": "Norm"}
+    called = [call.op_id.rpartition(".")[2] for step in session.explain(feeds).steps for call in step.kernels]
+    assert [short.get(name, name) for name in called] == expected.split()
+
+
 @pytest.mark.slow
 def test_minilm_in_4_bits(shared):
     model = runpy.run_path(str(shared / "skeleton.py"))["refill"](str(shared / "models" / "minilm_q4.onnx"))

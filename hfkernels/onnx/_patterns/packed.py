@@ -1,0 +1,111 @@
+"""Products with packed weights: a gated pair of them, and the RMS norm that only they read."""
+
+import math
+from typing import Any
+
+import onnx_ir as ir
+from onnxscript.rewriter.pattern import Var
+
+from hfkernels._graph import Value
+from hfkernels.onnx._patterns.rule import Group, KernelCall, Match, Rule, Surroundings, any_of, both_orders, require
+from hfkernels.onnx._reading import op_id
+
+_PRODUCT = "com.microsoft.MatMulNBits"
+_SKIP_NORM = "com.microsoft.SkipSimplifiedLayerNormalization"
+#: For each norm: the variables for its inputs, and its default epsilon.
+_NORMS = {
+    _SKIP_NORM: (("a", "skip", "norm_scale"), 1e-12),
+    "ai.onnx.SimplifiedLayerNormalization": (("a", "norm_scale"), 1e-5),
+    "ai.onnx.RMSNormalization": (("a", "norm_scale"), 1e-5),
+}
+_SETTINGS = ("K", "N", "bits", "block_size", "weight_prepacked")
+#: MatMulNBits normalises only in its variant for a few rows, which is slower than tiles for more than this.
+_FEW_ROWS = 8
+
+
+def _gated(op: Any) -> list[Any]:
+    gate = Var("gate")
+    quick = op.QuickGelu(gate, alpha=1.0, _domain="com.microsoft")
+    silu = any_of(*both_orders(op.Mul, gate, op.Sigmoid(gate)), op.Swish(gate, alpha=1.0), quick)
+    return both_orders(op.Mul, silu, Var("up"))
+
+
+def _settings(product: ir.Node) -> dict[str, Any]:
+    return {name: product.attributes[name].value for name in _SETTINGS if name in product.attributes}
+
+
+def _bind(group: Group, node: ir.Node, *variables: str) -> bool:
+    """Add the node, and name its inputs. False, and no change, if it has an input for which there is no variable."""
+    given = {at: value for at, value in enumerate(node.inputs) if value is not None}
+    if not all(at < len(variables) and variables[at] for at in given):
+        return False
+    group.nodes.add(node)
+    group.bound.update({variables[at]: value for at, value in given.items()})
+    return True
+
+
+def _take_products(group: Group, around: Surroundings) -> str | None:
+    gate, up = (around.free_producer(group.bound.pop(side)) for side in ("gate", "up"))
+    if gate is None or up is None or not op_id(gate) == op_id(up) == _PRODUCT:
+        return ""
+    if gate.inputs[:1] != up.inputs[:1] or _settings(gate) != _settings(up):
+        return "the two products differ in their input or their settings"
+    for side, node in ("gate", gate), ("up", up):
+        if not _bind(group, node, "a", f"{side}_codes", f"{side}_scales", "", "", f"{side}_bias"):
+            return "a product has zero points"
+    group.attributes.update(_settings(gate))
+    _take_norm(group, around)
+    return None
+
+
+def _take_norm(group: Group, around: Surroundings) -> bool:
+    """Add the norm that makes `a`, if nothing else needs its result or its statistics."""
+    norm = around.free_producer(group.bound["a"]) if "a" in group.bound else None
+    if norm is None or op_id(norm) not in _NORMS or norm.outputs[0] is not group.bound["a"]:
+        return False
+    variables, epsilon = _NORMS[op_id(norm)]
+    if any(around.is_read_outside(value, group.nodes) for value in norm.outputs[:3]):
+        return False
+    if not _bind(group, norm, *variables):
+        return False
+    group.outputs += [value for value in norm.outputs[3:4] if around.is_read_outside(value, group.nodes)]
+    given = {name: attribute.value for name, attribute in norm.attributes.items()}
+    group.attributes.update(epsilon=given.get("epsilon", epsilon), axis=given.get("axis", -1))
+    group.attributes["gives_sum"] = len(group.outputs) > 1
+    return True
+
+
+def _call(kernel: KernelCall, match: Match, *variables: str, **more: Any) -> Value:
+    settings = dict(match.attributes)
+    require(settings.pop("axis", -1) in (-1, len(match.tensor("a").shape) - 1), "the norm spans several axes")
+    require(not settings.pop("weight_prepacked", 0), "the weights are in the layout of another runtime")
+    also = 1 if settings.pop("gives_sum", False) else None
+    return kernel(*map(match.tensor, variables), also=also, **settings, **more)
+
+
+def _run_gated(kernel: KernelCall, match: Match) -> Value:
+    weights = [f"{side}_{part}" for side in ("gate", "up") for part in ("codes", "scales", "bias")]
+    return _call(kernel, match, "a", "skip", "norm_scale", *weights, activation="silu")
+
+
+def _products(op: Any) -> list[Any]:
+    return [op.MatMulNBits(Var("a"), Var("codes"), Var("scales"), _domain="com.microsoft", _allow_other_inputs=True)]
+
+
+def _take_own_norm(group: Group, around: Surroundings) -> str | None:
+    group.attributes.update(_settings(group.last))
+    return None if _bind(group, group.last, "a", "codes", "scales") and _take_norm(group, around) else ""
+
+
+def _run_normed(kernel: KernelCall, match: Match) -> Value:
+    require(math.prod(match.tensor("a").shape[:-1]) <= _FEW_ROWS, "with many rows, the norm has its own dispatch")
+    return _call(kernel, match, "a", "codes", "scales", "zero_points", "g_idx", "bias", "skip", "norm_scale")
+
+
+RULES = [
+    *(
+        Rule(f"{_PRODUCT}Mlp", anchor, reach, _gated, _run_gated, _take_products)
+        for anchor, reach in [("Sigmoid", 2), ("Swish", 1), ("QuickGelu", 1)]
+    ),
+    Rule(_PRODUCT, "MatMulNBits", 0, _products, _run_normed, _take_own_norm),
+]
