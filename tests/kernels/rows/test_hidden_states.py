@@ -21,6 +21,16 @@ def test_skip_matches_onnx_runtime(op, shape, skip, weights):
     assert_close(kernel(op)(*inputs), runtime_node(f"com.microsoft.{op}", *inputs))
 
 
+@pytest.mark.parametrize("features", [576, 2050, 8192])
+@pytest.mark.parametrize("op", ["SimplifiedLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization"])
+def test_a_token_of_huge_halves_takes_one_dispatch(op, features):
+    states = [(4000 * sample(1, 1, features, seed=seed)).astype("float16") for seed in range(1 + ("Skip" in op))]
+    inputs = [*states, sample(features, dtype="float16")]
+    assert_close(kernel(op)(*inputs), runtime_node(op, *inputs), "float16")
+    named = dict(zip(kernel(op)._contract.manifest.inputs, inputs, strict=False))
+    assert len(kernel(op).explain(named).plan.dispatches) == 1
+
+
 def test_a_constant_sum_gives_beta():
     x, gamma, beta = np.full((2, 768), 1000.1, np.float32), sample(768), sample(768, seed=1)
     inputs = {"inputT": x, "skipT": x / 3, "gammaT": gamma, "betaT": beta}

@@ -20,3 +20,12 @@ def test_transpose(shape, perm, dtype, variant):
     x, attrs = sample(*shape, dtype=dtype), {"perm": perm} if perm else {}
     assert kernel("Transpose").explain({"x": x}, attrs).variant == variant
     assert_same(kernel("Transpose")(x, **attrs), x.transpose(perm))
+
+
+@pytest.mark.parametrize(
+    ("shape", "perm", "dtype"),
+    [((72, 136), [1, 0], "float16"), ((3, 12, 5, 44), [2, 3, 0, 1], "int32"), ((8, 3, 1, 8), [1, 3, 2, 0], "float16")],
+)
+def test_squares(shape, perm, dtype):
+    x = sample(*shape, dtype=dtype)
+    assert_same(kernel("Transpose").run({"x": x}, {"perm": perm}, variant="squares")["y"], x.transpose(perm))

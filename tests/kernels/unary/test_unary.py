@@ -94,3 +94,10 @@ def test_dawn_takes_every_cast(dawn_validator):
         (dispatch,) = kernel("Cast").explain({"x": np.ones(8, source)}, attrs).plan.dispatches
         shaders[dispatch.wgsl] = f"{source} to {target}"
     assert dawn_validator.errors(shaders) == {}
+
+
+def test_gelu_of_every_half_is_at_most_one_unit_off():
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    x = x[np.isfinite(x)]
+    expected = np.float16([each * math.erfc(-each / math.sqrt(2)) / 2 for each in x.tolist()])
+    np.testing.assert_allclose(np.float32(kernel("Gelu")(x)), np.float32(expected), rtol=2**-10, atol=2**-24)
