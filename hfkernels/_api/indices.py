@@ -7,7 +7,8 @@ from hfkernels._errors import InputError
 from hfkernels._plan.values import IndexRange
 
 
-def check_indices(indices: Array, rule: IndexRange) -> None:
+def check_indices(indices: Array, rule: IndexRange, name: str = "") -> None:
+    """An error calls the array `name`, or else by its port."""
     if indices.size == 0 or not rule.low:
         return
     if rule.multiple_of == 1 and _all_in_range(indices, rule):
@@ -22,7 +23,7 @@ def check_indices(indices: Array, rule: IndexRange) -> None:
         bad &= np.resize(np.array(rule.mask), bad.size)
     if not bad.any():
         return
-    entry, position = first_entry(indices, bad, rule.port)
+    entry, position = first_entry(indices, bad, name or rule.port)
     if not outside[position]:
         raise InputError(f"{entry} is not a multiple of {rule.multiple_of}")
     first, last, axis = (each[position[-1] if len(each) > 1 else 0] for each in (rule.low, rule.high, rule.axes))

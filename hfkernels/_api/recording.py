@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from hfkernels._api.arrays import UNTYPED, as_array, as_carrier, cast
@@ -49,16 +49,11 @@ def record(fn: Callable[..., Any], *tensors: Tensor, device: object = None) -> C
     return Recording(fn, tensors, opened)
 
 
-@contextmanager
-def untraced() -> Iterator[None]:
+def untraced() -> AbstractContextManager[None]:
     """Inside a recorded function, run calls at once and leave them out of the recording."""
-    from hfkernels._gpu.trace import this_thread
+    import hfkernels._gpu.trace as trace  # It imports wgpu.
 
-    outer, this_thread.trace = this_thread.trace, None
-    try:
-        yield
-    finally:
-        this_thread.trace = outer
+    return trace.untraced()
 
 
 class Recording:
@@ -94,15 +89,6 @@ class Recording:
             return wrap(allocation, where) if resident else download(allocation, *where)
 
         return _map_tensors(result, self._returned)
-
-    def new_memory(self, tensors: Sequence[Tensor]) -> list[Allocation]:
-        """Replay, and give only the memory of the results that the function made, each once and in their order."""
-        return self._device.replay(self._replay, [self._on_device(at, each) for at, each in enumerate(tensors)])
-
-    def release(self) -> None:
-        """Return the memory of the intermediates to the pool. The next call takes it again."""
-        with self._device.lock:
-            self._replay.release()
 
     def _on_device(self, position: int, value: Any) -> Allocation:
         name, traced = f"argument {position}", self._layouts[position]

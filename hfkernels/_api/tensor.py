@@ -26,6 +26,7 @@ from hfkernels._gpu import open_device
 if TYPE_CHECKING:
     from hfkernels._gpu.device import Device
     from hfkernels._gpu.memory import Allocation
+    from hfkernels._gpu.reserves import Prefix
 
 
 class DeviceLayout(NamedTuple):
@@ -46,10 +47,12 @@ class Tensor:
         ((2,), dtype('float32'), array([2., 4.], dtype=float32))
     """
 
-    __slots__ = ("_allocation", "_device_layout")
+    __slots__ = ("_allocation", "_device_layout", "_prefix")
 
-    #: Absent once the tensor is freed.
+    #: Absent once the tensor is freed, and while it has `_prefix`.
     _allocation: Allocation
+    #: Memory that it shares with shorter and longer caches. It gets its own before anything can write to it.
+    _prefix: Prefix
     _device_layout: DeviceLayout
 
     def __init__(self) -> None:
@@ -92,7 +95,7 @@ class Tensor:
             >>> hfkernels.tensor([True, False]).numpy()
             array([ True, False])
         """
-        return download(allocation_of(self), *self._device_layout)
+        return download(contents_of(self), *self._device_layout)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -153,11 +156,11 @@ class Tensor:
         """
         # Neither freeing twice nor freeing on a lost device is an error.
         with suppress(AttributeError, DeviceError):
-            del self._allocation
+            delattr(self, "_prefix" if prefix_of(self) else "_allocation")
             self._device_layout.device.trim()
 
     def __repr__(self) -> str:
-        freed = "" if hasattr(self, "_allocation") else ", freed"
+        freed = "" if hasattr(self, "_allocation") or prefix_of(self) else ", freed"
         return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self._device_layout.device.name!r}{freed})"
 
     def __reduce__(self) -> NoReturn:
@@ -222,11 +225,42 @@ def wrap(allocation: Allocation, device_layout: DeviceLayout) -> Tensor:
     return made
 
 
+def wrap_prefix(prefix: Prefix, device_layout: DeviceLayout) -> Tensor:
+    """A `Tensor` over the first rows of memory that has room for more."""
+    made = object.__new__(Tensor)
+    made._prefix = prefix
+    made._device_layout = device_layout
+    return made
+
+
+def prefix_of(resident: Tensor) -> Prefix | None:
+    return getattr(resident, "_prefix", None)
+
+
 def allocation_of(resident: Tensor, name: str = "the tensor") -> Allocation:
+    """The tensor's own memory. A cache is given some first."""
     try:
         return resident._allocation
     except AttributeError:
-        raise InputError(f"{name} was freed") from None
+        pass
+    layout, device = resident._device_layout
+    with device.lock:
+        if prefix := prefix_of(resident):
+            resident._allocation = device.copy_rows(prefix.allocation, prefix.room, layout, prefix.filled)
+            del resident._prefix
+        elif not hasattr(resident, "_allocation"):
+            raise InputError(f"{name} was freed")
+        return resident._allocation
+
+
+def contents_of(resident: Tensor, name: str = "the tensor") -> Allocation:
+    """Memory with the tensor's contents, which must only be read. A cache stays able to grow in place."""
+    if (prefix := prefix_of(resident)) is None:
+        return allocation_of(resident, name)
+    layout, device = resident._device_layout
+    if prefix.is_whole(layout):
+        return prefix.allocation
+    return device.copy_rows(prefix.allocation, prefix.room, layout, prefix.filled)
 
 
 def layout_on(device: Device, resident: Tensor, name: str) -> Layout:

@@ -2,8 +2,8 @@
 
 import threading
 import weakref
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any, NoReturn
 
@@ -18,9 +18,11 @@ from hfkernels._gpu.memory import PADDED_BYTES, Allocation, Buffer, DevicePool
 from hfkernels._gpu.native import Driver, Handle
 from hfkernels._gpu.pipelines import Pipeline, Pipelines
 from hfkernels._gpu.queue import Command, Queue
+from hfkernels._gpu.reserves import Room, Rows, rows_plan
 from hfkernels._gpu.sharing import SharedBuffers
+from hfkernels._gpu.tape import Entry, Tape, Work
 from hfkernels._gpu.task import PlanTask, Task, clearing, copying
-from hfkernels._gpu.trace import Replay, Trace, this_thread
+from hfkernels._gpu.trace import Replay, Trace, this_thread, untraced
 from hfkernels._gpu.transfer import Transfers
 from hfkernels._plan.limits import byte_size
 from hfkernels._plan.values import Dispatch, Plan
@@ -59,8 +61,9 @@ class Device:
         self._transfers = Transfers(self.driver, self.queue)
         self._shared = SharedBuffers(native, self._memory, self._pipelines, self.queue)
         self._bound: dict[tuple[object, ...], list[Command]] = {}
-        self._replays: weakref.WeakSet[Replay] = weakref.WeakSet()
+        self._replays: weakref.WeakSet[Replay | Tape] = weakref.WeakSet()
         self.prepare_conversion = lru_cache(self._prepare_conversion)
+        self._prepare_rows = lru_cache(lambda *sizes: self.prepare(rows_plan(*sizes)))
 
     @property
     def pipelines_compiled(self) -> int:
@@ -104,6 +107,10 @@ class Device:
             pool = self._trace() or self._memory
             return pool.take(pool.size_class(byte_size(layout)))
 
+    def take(self, size_class: int) -> Allocation:
+        with self.lock:
+            return self._memory.take(size_class)
+
     def zeros(self, layout: Layout) -> Allocation:
         allocation = self.allocate(layout)
         self.run(clearing(byte_size(layout)), [allocation])
@@ -113,14 +120,22 @@ class Device:
         if source is not target:
             self.run(copying(byte_size(layout)), [source, target])
 
+    def copy_rows(self, source: Allocation, room: Room, layout: Layout, kept: Rows) -> Allocation:
+        """New memory of this layout, with the first `kept` rows of the source and then zeros."""
+        # A tensor that exists outside a trace must not come to hold a stand-in.
+        with nullcontext() if source.buffer.native is None else untraced():
+            return self.run(self._prepare_rows(room, layout, kept), [source])[0]
+
     def upload(self, array: NDArray[Any], layout: Layout, into: Allocation | None = None) -> Allocation:
         """Copy an array to the GPU as `layout.stored`. Without `into`, the result is new and must only be read."""
         with self.lock:
-            if into is None or self._trace():
-                # While tracing, upload to a buffer that the trace keeps. Each replay then copies it into `into`.
-                target = self._memory.take(self._memory.size_class(byte_size(layout)))
-            else:
-                target = into
+            trace = self._trace()
+            if into is None and trace and trace.uploads is not None:
+                stand_in = trace.take_apart(layout)
+                trace.uploads[stand_in.buffer] = array, layout
+                return stand_in
+            # While tracing, upload to a buffer that the trace keeps. Each replay then copies it into `into`.
+            target = into if into and not trace else self._memory.take(self._memory.size_class(byte_size(layout)))
             # Write no padding in a shared buffer: the bytes after the tensor belong to the other wgpu code.
             least = 0 if target.buffer.shared else PADDED_BYTES
             self._transfers.upload(array, np.dtype(layout.stored), self._shared.usable(target.buffer), least)
@@ -160,8 +175,22 @@ class Device:
         with self.lock:
             return self._shared.adopt(native, layout)
 
-    def new_trace(self) -> Trace:
-        return Trace(self._memory)
+    def new_trace(self, defers_uploads: bool = False) -> Trace:
+        return Trace(self._memory, defers_uploads)
+
+    def new_tape(self, entries: Sequence[Entry], given: int, fixed: Mapping[Hashable, Allocation]) -> Tape:
+        with self.lock:
+            tape = Tape(entries, given, fixed, (self.driver, self._memory, self.queue, self._transfers))
+            self._replays.add(tape)
+            return tape
+
+    def play(self, tape: Tape, works: Mapping[int, Work], given: Sequence[Allocation]) -> None:
+        with self.lock:
+            buffers = [each.buffer for each in given]
+            shared = [self._shared.usable(buffer) for buffer in buffers if buffer.shared]
+            self._enqueue(tape, tape.commands(works, buffers))
+            if shared:
+                self.queue.flush()
 
     def prepare_replay(self, trace: Trace, parameters: Sequence[Buffer], results: Sequence[Buffer]) -> Replay:
         with self.lock:
@@ -207,7 +236,7 @@ class Device:
                 del self._bound[next(iter(self._bound))]
             self._bound[task, *buffers] = commands
 
-    def _enqueue(self, work: Task | Replay, commands: list[Command]) -> None:
+    def _enqueue(self, work: Task | Replay | Tape, commands: list[Command]) -> None:
         if work.is_validated:
             self.queue.add(commands, work.touched_bytes)
         else:

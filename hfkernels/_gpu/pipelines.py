@@ -17,6 +17,7 @@ from hfkernels._gpu.native import (
     wgpu,
     wrap_shader_module,
 )
+from hfkernels._plan.limits import device_limit
 from hfkernels._plan.values import Access, Capabilities, Dispatch
 from hfkernels._wgsl import ShaderError, adapt
 
@@ -62,6 +63,8 @@ class Pipeline(NamedTuple):
     handle: Handle
     layout: Handle
     dynamic: list[int]
+    #: Whether the shader asks how long a binding is.
+    reads_lengths: bool
 
 
 class Pipelines:
@@ -74,6 +77,7 @@ class Pipelines:
         self._cached = lru_cache(_MAX_PIPELINES)(self._compile)
         self.layout = lru_cache(_MAX_PIPELINES)(self._create_layout)
         self.compiled = 0
+        self.largest_binding = device_limit(capabilities, "maxStorageBufferBindingSize")
 
     def get(self, dispatch: Dispatch) -> Pipeline:
         accesses = tuple(binding.access for binding in dispatch.bindings)
@@ -123,9 +127,8 @@ class Pipelines:
                 compute={"module": self._shader_module(code), "entry_point": "main"},
             )
         self.compiled += 1
-        return Pipeline(
-            ffi.gc(pointer_of(pipeline), lambda _, owner=pipeline: None), layout, dynamic_positions(accesses)
-        )
+        handle = ffi.gc(pointer_of(pipeline), lambda _, owner=pipeline: None)
+        return Pipeline(handle, layout, dynamic_positions(accesses), "arrayLength" in code)
 
     def _shader_module(self, code: str) -> Handle:
         text = ffi.from_buffer(code.encode(errors="replace"))

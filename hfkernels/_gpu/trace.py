@@ -2,13 +2,18 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
+from numpy.typing import NDArray
+
+from hfkernels._dtypes import Layout
 from hfkernels._errors import InputError
 from hfkernels._gpu.memory import Allocation, Buffer, Pool
 from hfkernels._gpu.queue import Command
 from hfkernels._gpu.task import Task
+from hfkernels._plan.limits import byte_size
 
 Result = TypeVar("Result")
 
@@ -18,7 +23,7 @@ _MAX_BOUND = 16
 class Trace(Pool):
     """The tasks of a traced function. It is also the pool for that function's new tensors, which get stand-ins."""
 
-    def __init__(self, memory: Pool) -> None:
+    def __init__(self, memory: Pool, defers_uploads: bool = False) -> None:
         super().__init__(memory.largest)
         #: The pool of the device that is traced.
         self.memory = memory
@@ -27,6 +32,8 @@ class Trace(Pool):
         #: Real buffers that the tasks use, which must not go back to the pool.
         self.captured: dict[Buffer, Allocation] = {}
         self.written: set[Buffer] = set()
+        #: The array that belongs in each of these stand-ins. If this is None, arrays are uploaded at once.
+        self.uploads: dict[Buffer, tuple[NDArray[Any], Layout]] | None = {} if defers_uploads else None
         #: For each stand-in, how many tasks had been recorded when it was last handed out.
         self._taken_at: dict[Buffer, int] = {}
 
@@ -34,6 +41,10 @@ class Trace(Pool):
         allocation = super().take(size_class)
         self._taken_at[allocation.buffer] = len(self.tasks)
         return allocation
+
+    def take_apart(self, layout: Layout) -> Allocation:
+        """A stand-in that no other tensor uses, before or after."""
+        return Allocation(self._create(self.size_class(byte_size(layout))), [])
 
     def give_own_buffer(self, result: Buffer) -> None:
         """Move earlier tensors that used the stand-in of `result` to a new one.
@@ -79,6 +90,15 @@ class _PerThread(threading.local):
 this_thread = _PerThread()
 
 
+@contextmanager
+def untraced() -> Iterator[None]:
+    outer, this_thread.trace = this_thread.trace, None
+    try:
+        yield
+    finally:
+        this_thread.trace = outer
+
+
 class Replay:
     """A finished trace. It owns its scratch buffers; those of its parameters and results may differ on each run."""
 
@@ -88,7 +108,8 @@ class Replay:
             trace.give_own_buffer(result)
         self._trace = trace
         self._variable = [*parameters, *results]
-        self._own = self._take_memory()
+        scratch = trace.stand_ins.difference(self._variable)
+        self._own = trace.captured | {buffer: trace.memory.take(buffer.size) for buffer in scratch}
         self._bound: dict[tuple[Buffer, ...], list[Command]] = {}
         #: The commands of each task that uses no parameter or result, once they are bound.
         self._fixed: dict[int, list[Command]] = {}
@@ -113,16 +134,7 @@ class Replay:
             self._bound[key] = commands
         return commands
 
-    def release(self) -> None:
-        """Let go of the scratch buffers, until the next run."""
-        self._own, self._bound, self._fixed = {}, {}, {}
-
-    def _take_memory(self) -> dict[Buffer, Allocation]:
-        scratch = self._trace.stand_ins.difference(self._variable)
-        return self._trace.captured | {buffer: self._trace.memory.take(buffer.size) for buffer in scratch}
-
     def _actual(self, allocations: Sequence[Allocation]) -> dict[Buffer, Allocation]:
-        self._own = self._own or self._take_memory()
         actual = self._own | dict(zip(self._variable, allocations, strict=True))
         uses = Counter(allocation.buffer for allocation in actual.values())
         if any(uses[actual[buffer].buffer] > 1 for buffer in self._trace.written):

@@ -1,8 +1,7 @@
 """What a node's computation may ask of the run that it is part of: kernel calls, uploads and read-backs."""
 
 import threading
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakSet
@@ -13,11 +12,23 @@ from hfkernels._api.arrays import Array, as_carrier, dtype_name, host_type
 from hfkernels._api.indices import check_indices
 from hfkernels._api.operators import Arguments, Operator
 from hfkernels._api.recording import untraced
-from hfkernels._api.tensor import DeviceLayout, Tensor, allocation_of, converted, device_layout_of, tensor, wrap
+from hfkernels._api.tensor import (
+    DeviceLayout,
+    Tensor,
+    allocation_of,
+    converted,
+    device_layout_of,
+    prefix_of,
+    tensor,
+    wrap,
+    wrap_prefix,
+)
 from hfkernels._dtypes import STORED, Layout, Shape
 from hfkernels._errors import InputError
 from hfkernels._gpu import open_device
+from hfkernels._gpu.reserves import Prefix, Rows
 from hfkernels._graph.graph import Value, leaves
+from hfkernels._graph.growth import Growth, grown, growth_to
 from hfkernels._graph.journal import Journal
 from hfkernels._plan.limits import byte_size, device_limit
 from hfkernels._plan.onnx_inference import MAX_VALUE_ELEMENTS, may_decide_shapes
@@ -25,10 +36,11 @@ from hfkernels._plan.values import IndexRange
 
 if TYPE_CHECKING:
     from hfkernels._gpu.memory import Allocation
+    from hfkernels._gpu.trace import Trace
 
 
 class IndexCheck(NamedTuple):
-    """The range that one operand of a recording must be in, once it is reshaped to `shape`."""
+    """The range that one operand of a traced step must be in, once it is reshaped to `shape`."""
 
     operand: int
     shape: Shape
@@ -58,6 +70,12 @@ class Store:
         layout = _layout_of(array, is_packed)
         return wrap(self.device.upload(as_carrier(array), layout), DeviceLayout(layout, self.device))
 
+    def resident(self, value: Tensor | Array) -> Tensor:
+        return value if isinstance(value, Tensor) else self.upload(value)
+
+    def type_of(self, array: Array) -> DeviceLayout:
+        return DeviceLayout(_layout_of(array), self.device)
+
     def copy(self, source: Tensor | Array) -> Tensor:
         return tensor(source, device=self._device_name)
 
@@ -68,7 +86,7 @@ class Store:
 
     def parts(self, weight: Array, axis: int) -> list[Tensor]:
         """An oversized weight, cut along `axis` into as few tensors as fit. They are uploaded once."""
-        with self._lock:
+        with self._lock, untraced():
             if (id(weight), axis) not in self._parts:
                 extent = weight.shape[axis]
                 most = max(1, self.largest_binding * extent // byte_size(_layout_of(weight)))
@@ -85,20 +103,23 @@ def _layout_of(array: Array, is_packed: bool = False) -> Layout:
 
 
 class Context:
-    """One run, or one stretch of it while that is being recorded."""
+    """One run, or one step of it while that is being traced."""
 
     def __init__(
         self,
         store: Store,
-        operands: Mapping["Allocation", tuple[int, str]] | None = None,
+        operands: Mapping["Allocation", int] | None = None,
         journal: Journal | None = None,
+        trace: "Trace | None" = None,
     ) -> None:
-        self.store, self.journal = store, journal
-        #: Whether steps run as they come. If not, each stretch of them is recorded and replayed.
+        self.store, self.journal, self._trace = store, journal, trace
+        #: Whether steps run as they come. If not, each stretch of them goes on a tape.
         self.is_direct = operands is not None
         #: The checks that each replay must make.
         self.checks: list[IndexCheck] = []
-        #: The position and name of each operand of the recording.
+        #: For the memory of each cache that the traced step extends, the operand that holds its past, and how.
+        self.growths: dict[Allocation, tuple[int, Growth]] = {}
+        #: The position of each operand of the traced step.
         self._operands = operands or {}
         #: For a tensor that holds another's integers in a new dtype, that other one.
         self._origins: dict[Allocation, Tensor | Array] = {}
@@ -109,8 +130,8 @@ class Context:
             return value
         if (copy := self.store.copies.get(id(value))) is not None:
             return copy
-        if value.size <= MAX_VALUE_ELEMENTS:
-            # Not worth keeping, and a loop makes new ones in every round.
+        if value.size <= MAX_VALUE_ELEMENTS or self._trace:
+            # Not worth keeping: a loop makes new ones in every round, and a trace gets only a stand-in.
             return self.store.upload(value)
         if id(value) not in self._uploaded:
             self._uploaded[id(value)] = value, self.store.upload(value)
@@ -124,7 +145,10 @@ class Context:
             return value.numpy()
 
     def call(self, operator: Operator, arguments: Arguments[Tensor | Array]) -> dict[str, Tensor]:
-        """Call a kernel. Its outputs are resident, and its indices are checked wherever the host can know them."""
+        """Call a kernel. Its outputs are resident, and its indices are checked wherever the host can know them.
+
+        Only a tensor from `grow` may be given as an output.
+        """
         given = arguments.inputs
         if any(map(self.store.is_oversized, given.values())):
             raise InputError(f"an input is larger than one binding ({self.store.largest_binding:,} bytes)")
@@ -137,10 +161,38 @@ class Context:
         for port, rule in prepared.index_ranges.items():
             if port in given:
                 self._check(given[port], rule)
-        run = partial(prepared.run, inputs, check_indices=False, resident=True)
+        run = partial(prepared.run, inputs, arguments.outputs, check_indices=False, resident=True)
         if self.journal:
             self.journal.add_call(operator.contract.op_id, prepared, run)
         return run()
+
+    def grow(self, past: Value, axis: int, length: int, kept: Rows, filled: Rows) -> tuple[Tensor, Tensor] | None:
+        """A cache of `length` rows along `axis` that starts with `kept` rows of `past`, which is an input of a graph.
+
+        It comes as all its memory, in which the caller must write the rows from `kept` to `filled` and no others, and
+        as the tensor to pass on. None means that the caller must make an ordinary tensor.
+        """
+        past, device = self.resident(past), self.store.device
+        layout = device_layout_of(past).layout
+        where = DeviceLayout(layout._replace(shape=(*past.shape[:axis], length, *past.shape[axis + 1 :])), device)
+        if (growth := growth_to(where, axis, kept, filled, self.store.largest_binding)) is None:
+            return None
+        if not device.is_tracing:
+            with device.lock:
+                prefix = grown(past, growth)
+        elif self._trace and not prefix_of(past) and allocation_of(past) in self._operands:
+            prefix = Prefix(self._trace.take_apart(growth.room.layout), growth.room, growth.filled)
+            self.growths[prefix.allocation] = self._operands[allocation_of(past)], growth
+        else:
+            return None
+        return wrap(prefix.allocation, DeviceLayout(growth.room.layout, device)), wrap_prefix(prefix, where)
+
+    def with_room(self, value: Value, axis: int) -> Tensor | None:
+        """All the memory of a cache from `grow`, to read it without a copy. Rows past its own may hold anything."""
+        prefix = prefix_of(value)
+        if prefix is None or prefix.room.axis != axis or prefix.filled != (value.shape[axis],):
+            return None
+        return wrap(prefix.allocation, DeviceLayout(prefix.room.layout, self.store.device))
 
     def narrowed(self, value: Tensor | Array, port: str) -> Tensor:
         """An int64 tensor as int32. A value that does not fit is an error, wherever the host can know it."""
@@ -155,14 +207,19 @@ class Context:
         elif allocation_of(source) in self._origins:
             self._origins[allocation_of(result)] = self._origins[allocation_of(source)]
 
+    def operand_origins(self) -> Iterator[tuple["Allocation", int]]:
+        """The memory of each tensor that holds an operand's integers in another dtype, with that operand."""
+        for memory, origin in self._origins.items():
+            if isinstance(origin, Tensor):
+                yield memory, self._operands[allocation_of(origin)]
+
     def _check(self, indices: Tensor | Array, rule: IndexRange) -> None:
         if isinstance(indices, Tensor) and allocation_of(indices) in self._origins:
             indices = self._origins[allocation_of(indices)].reshape(indices.shape)
         if not isinstance(indices, Tensor):
             check_indices(indices, rule)
         elif (allocation := allocation_of(indices)) in self._operands:
-            position, name = self._operands[allocation]
-            self.checks.append(IndexCheck(position, device_layout_of(indices).layout.shape, replace(rule, port=name)))
+            self.checks.append(IndexCheck(self._operands[allocation], indices.shape, rule))
         elif allocation in self.store.kept:
             check_indices(self.on_host(indices), rule)
 

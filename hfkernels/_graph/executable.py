@@ -1,24 +1,21 @@
 """A placed graph on a device, with its constants folded and its weights uploaded."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 
 import numpy as np
 
 from hfkernels._api.arrays import Array
-from hfkernels._api.tensor import Tensor, allocation_of
+from hfkernels._api.tensor import Tensor, allocation_of, device_layout_of, prefix_of, wrap_prefix
 from hfkernels._errors import InputError
 from hfkernels._graph.context import Context, Store
 from hfkernels._graph.graph import TENSOR_TYPES, Use, Value
+from hfkernels._graph.growth import frozen
 from hfkernels._graph.journal import Journal, StepReport
 from hfkernels._graph.placement import Placed, UnsupportedModelError, oversized_weight
 from hfkernels._graph.program import Program
 from hfkernels._graph.steps import MAX_HOST_ELEMENTS, FixedStep, FusedStep, NodeStep, Values
 from hfkernels._plan.onnx_inference import may_decide_shapes
-
-if TYPE_CHECKING:
-    from hfkernels._gpu.memory import Allocation
 
 
 class Executable:
@@ -42,11 +39,15 @@ class Executable:
 
     def run(self, feeds: Sequence[Tensor | Array]) -> list[Tensor | Array]:
         """The outputs, each with memory of its own. They are resident if any feed is."""
-        results = self.program.run(Context(self._store), {}, feeds)
+        # Inside record(), the calls themselves must reach the caller's trace.
+        results = self.program.run(Context(self._store, {} if self._store.device.is_tracing else None), {}, feeds)
         if not TENSOR_TYPES.issuperset(map(type, results)):
             raise InputError("an output of the model is not a tensor")
-        taken = {allocation_of(each) for each in feeds if type(each) is Tensor}
-        return [self._own_tensor(each, taken) for each in results] if taken else list(map(_own_array, results))
+        if Tensor not in map(type, feeds):
+            return list(map(_own_array, results))
+        fed = {prefix_of(each) or allocation_of(each) for each in feeds if type(each) is Tensor}
+        taken: set[object] = set()
+        return [self._own_tensor(each, fed, taken) for each in results]
 
     def report(self, feeds: Sequence[Value], is_timed: bool) -> list[StepReport]:
         """Run the steps one by one, with nothing recorded, and tell what each did."""
@@ -54,10 +55,18 @@ class Executable:
         self.program.run(Context(self._store, {}, journal), {}, feeds)
         return journal.finished()
 
-    def _own_tensor(self, value: Tensor | Array, taken: set["Allocation"]) -> Tensor:
-        if not isinstance(value, Tensor) or allocation_of(value) in taken or allocation_of(value) in self._store.kept:
+    def _own_tensor(self, value: Tensor | Array, fed: Set[object], taken: set[object]) -> Tensor:
+        if not isinstance(value, Tensor):
             return self._store.copy(value)
-        taken.add(allocation_of(value))
+        if prefix := prefix_of(value):
+            # Nothing writes to these rows, so any number of tensors may share them.
+            return wrap_prefix(prefix, device_layout_of(value))
+        memory = allocation_of(value)
+        if memory in fed:
+            return frozen(self._store.copy(value))
+        if memory in taken or memory in self._store.kept:
+            return self._store.copy(value)
+        taken.add(memory)
         return value
 
     def _fold(self, program: Program, known: Values) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
 #: A `Tensor`, an array, a tuple of values (a sequence), or None (an input that is left out, or an empty optional).
 Value = Any
 TENSOR_TYPES = frozenset({Tensor, np.ndarray})
+_NUMPY_ERRORS = ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError
 #: From a node's inputs to its outputs, by position. Any tensor among them may be resident or on the host.
 Compute = Callable[["Context", Sequence[Value]], Sequence[Value]]
 
@@ -35,20 +35,17 @@ class HostCompute:
     by: str
 
     def __call__(self, inputs: Sequence[Value]) -> Sequence[Value]:
-        with _as_input_error(), np.errstate(all="ignore"):
-            return self.compute(inputs)
+        try:
+            with np.errstate(all="ignore"):
+                return self.compute(inputs)
+        except _NUMPY_ERRORS as error:
+            raise InputError(str(error)) from error
 
     def work_of(self, inputs: Sequence[Value]) -> int:
-        with _as_input_error():
+        try:
             return self.work(inputs)
-
-
-@contextmanager
-def _as_input_error() -> Iterator[None]:
-    try:
-        yield
-    except (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError) as error:
-        raise InputError(str(error)) from error
+        except _NUMPY_ERRORS as error:
+            raise InputError(str(error)) from error
 
 
 class Use(Enum):
@@ -83,6 +80,8 @@ class Node:
     #: For a node that does not vary, or whose inputs are small and whose outputs only the host reads.
     host: HostCompute | None = None
     has_small_inputs: bool = False
+    #: Whether its inputs are integers that are fed, or that `host` computations make of such.
+    reads_fed_integers: bool = False
     #: Whether its inputs may turn out small. Without `compute`, `host` then serves if it only leads to a shape or such.
     has_lists: bool = False
     #: Whether `compute` calls no kernel, and so works on arrays as well as on tensors.

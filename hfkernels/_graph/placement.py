@@ -7,7 +7,21 @@ from typing import NamedTuple
 from hfkernels._errors import InputError
 from hfkernels._graph.graph import Graph, Node, Use
 from hfkernels._graph.program import Program
-from hfkernels._graph.steps import ControlStep, FixedStep, FusedStep, HostStep, ListStep, NodeStep, ReadBack, Step, When
+from hfkernels._graph.steps import (
+    ControlStep,
+    FeedStep,
+    FixedStep,
+    FusedStep,
+    HostStep,
+    ListStep,
+    NodeStep,
+    ReadBack,
+    Step,
+    When,
+)
+
+#: A new shape calls all the steps of a branch that is part of a stretch. A larger one gets stretches of its own.
+_MAX_INLINED_STEPS = 32
 
 
 class Obstacle(NamedTuple):
@@ -75,6 +89,10 @@ class _Placer:
             if node in on_host and node.compute is None and node.has_lists:
                 # Kernels may go on from its outputs, so they keep their names.
                 steps[node] = ListStep(node, When.EAGER, list(map(host_name, node.inputs)), node.outputs)
+            elif node in on_host and not node.has_small_inputs:
+                inputs = [_host_copy(name) if name in copied else name for name in node.inputs]
+                steps[node] = FeedStep(node, When.EAGER, inputs, [name and _host_copy(name) for name in node.outputs])
+                copied.update(node.outputs)
             elif node in on_host:
                 outputs = [name and _host_copy(name) for name in node.outputs]
                 steps[node] = HostStep(node, When.EAGER, list(map(host_name, node.inputs)), outputs)
@@ -102,6 +120,7 @@ class _Placer:
                 reads += [read for body in bodies[node] for read in body.captured]
             needed.update(name for name, _ in reads)
             suits_host = node.has_small_inputs and (node.host or node.is_view)
+            suits_host = suits_host or (node.reads_fed_integers and node.host and node.compute)
             is_data = not data.isdisjoint(node.outputs)
             data.update(name for name, use in reads if is_data and name and use is not Use.HOST)
             needs_host = node.compute is None and node.host and node.has_lists and not is_data
@@ -114,7 +133,9 @@ class _Placer:
     def _step(self, node: Node, inputs: list[str], bodies: list[Program]) -> Step:
         if node.control:
             is_recorded = node.control.is_recordable and inputs == node.inputs
-            is_recorded &= not any(step.when is When.EAGER for body in bodies for step in body.steps)
+            inner = [step for body in bodies for program in body.with_bodies() for step in program.steps]
+            is_recorded &= not any(step.when is When.EAGER for step in inner)
+            is_recorded &= len(inner) <= _MAX_INLINED_STEPS or not node.varies
             when = When.EAGER if not is_recorded else When.REPLAYED if node.varies else When.ONCE
             return ControlStep(node, when, inputs, bodies)
         self.obstacles += (Obstacle(reason, node.op_id, node.label) for _, reason in node.all_obstacles())

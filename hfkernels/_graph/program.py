@@ -1,12 +1,12 @@
 """A graph's steps in order: stretches that are replayed, and between them the steps that are taken on every run."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import partial
 
 from hfkernels._graph.context import Context, Store
 from hfkernels._graph.graph import Use, Value
 from hfkernels._graph.steps import ControlStep, Step, Values, When
-from hfkernels._graph.stretch import Stretch, run_steps, with_last_uses
+from hfkernels._graph.stretch import Stretch
 
 
 class Program:
@@ -40,18 +40,31 @@ class Program:
             stage = group if isinstance(group, Step) else Stretch(group, needed, store, varying, cached_shapes)
             stages.append(stage)
             needed.update(name for name, _ in stage.reads)
-        self._staged = with_last_uses(stages[::-1], self.outputs)
-        self._direct = with_last_uses(self.steps, self.outputs)
+        self._staged = _with_last_uses(stages[::-1], self.outputs)
+        self._direct = _with_last_uses(self.steps, self.outputs)
 
     def run(self, context: Context, captured: Mapping[str, Value], inputs: Sequence[Value]) -> list[Value]:
         values = Values(context.store.constants, captured)
         values.update(zip(self.inputs, inputs, strict=True))
-        run_steps(self._direct if context.is_direct else self._staged, context, values)
+        for step, finished in self._direct if context.is_direct else self._staged:
+            step.run(context, values)
+            # Dropping a tensor frees its memory for a later one.
+            for name in finished:
+                values.pop(name, None)
         return [values[name] for name in self.outputs]
 
     def bound(self, context: Context, around: Values) -> Callable[[Sequence[Value]], list[Value]]:
         """The program as a function of its inputs, within a graph that has these values."""
         return partial(self.run, context, {name: around[name] for name, _ in self.captured if name in around})
+
+
+def _with_last_uses(steps: Sequence[Step], outputs: Iterable[str]) -> list[tuple[Step, set[str]]]:
+    """Each step, with the names of the values that no later step reads."""
+    needed, paired = set(outputs), []
+    for step in reversed(steps):
+        paired.append((step, {*step.names, *step.outputs} - needed))
+        needed.update(step.names)
+    return paired[::-1]
 
 
 def _grouped(steps: Sequence[Step]) -> list[Step | list[Step]]:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Set
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
@@ -51,6 +51,18 @@ class Step:
     def __init__(self, label: str, when: When, reads: Sequence[tuple[str, Use]], outputs: Sequence[str]) -> None:
         self.label, self.when, self.outputs = label, when, outputs
         self.reads = [(name, use) for name, use in reads if name]
+        #: The inputs whose contents only kernels read.
+        self.bound: Set[str] = frozenset()
+
+    @property
+    def names(self) -> list[str]:
+        """What it reads, each once."""
+        return list(dict.fromkeys([name for name, _ in self.reads]))
+
+    @property
+    def signature(self) -> Hashable | None:
+        """Steps with equal signatures compute the same function of their `names`. None promises nothing."""
+        return None
 
     def run(self, context: Context, values: Values) -> None:
         raise NotImplementedError
@@ -80,6 +92,12 @@ class NodeStep(Step):
     def __init__(self, node: Node, when: When, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         super().__init__(node.label, when, list(zip(inputs, node.uses, strict=True)), outputs)
         self.node, self.inputs = node, inputs
+        if when is When.REPLAYED and node.compute:
+            self.bound = set(inputs) - {name for name, use in self.reads if use is Use.HOST}
+
+    @property
+    def signature(self) -> Hashable | None:
+        return _signature(self.node.signature, self.names, [self])
 
     def run(self, context: Context, values: Values) -> None:
         inputs = [values[name] if name else None for name in self.inputs]
@@ -119,6 +137,12 @@ class HostStep(NodeStep):
         self._report(context, self.node.op_id, "host", f"by {self.node.host.by}")
         return self.node.host([context.on_host(value) for value in inputs])
 
+    def _is_heavy(self, context: Context, inputs: list[Value]) -> bool:
+        assert self.node.host is not None
+        if any(math.prod(each.shape) > MAX_HOST_ELEMENTS for each in leaves(tuple(inputs))):
+            return True
+        return self.node.host.work_of([context.on_host(value) for value in inputs]) > MAX_HOST_ELEMENTS
+
 
 class ListStep(HostStep):
     """A node without a kernel that works out a shape or the like from feeds. It never takes on heavy work."""
@@ -127,6 +151,19 @@ class ListStep(HostStep):
         if any(math.prod(each.shape) > MAX_HOST_ELEMENTS for each in leaves(tuple(inputs))):
             raise InputError(f"{self.node.obstacles[0]}, and the host takes at most {MAX_HOST_ELEMENTS:,} values")
         return super()._results(context, inputs, values)
+
+
+class FeedStep(HostStep):
+    """Arithmetic on fed integers that only the host reads, such as the sum of a mask. Heavy work goes to kernels."""
+
+    def _results(self, context: Context, inputs: list[Value], values: Values) -> Sequence[Value]:
+        is_heavy = any(math.prod(each.shape) > MAX_HOST_ELEMENTS for each in inputs if each is not None)
+        if is_heavy or self._is_heavy(context, inputs := [context.on_host(value) for value in inputs]):
+            results = self._by_compute(Context(context.store, {}, context.journal), inputs)
+        else:
+            results = super()._results(context, inputs, values)
+        # A stretch may keep them, so they must not share memory with a feed.
+        return [np.array(each) for each in results]
 
 
 class FixedStep(HostStep):
@@ -159,12 +196,6 @@ class FixedStep(HostStep):
             return self.node.host.work_of(inputs) <= max(given, MAX_HOST_ELEMENTS)
         return not self._is_heavy(context, inputs)
 
-    def _is_heavy(self, context: Context, inputs: list[Value]) -> bool:
-        assert self.node.host is not None
-        if any(math.prod(each.shape) > MAX_HOST_ELEMENTS for each in leaves(tuple(inputs))):
-            return True
-        return self.node.host.work_of([context.on_host(value) for value in inputs]) > MAX_HOST_ELEMENTS
-
 
 class ControlStep(NodeStep):
     """A branch or a loop."""
@@ -189,12 +220,19 @@ class ControlStep(NodeStep):
 class FusedStep(Step):
     """One computation in place of the steps in `parts`. If the values do not suit it, those run instead."""
 
-    def __init__(self, fusion: Fusion, parts: Sequence[Step]) -> None:
+    def __init__(self, fusion: Fusion, parts: Sequence[NodeStep]) -> None:
         self.fusion, self.parts = fusion, parts
         self._inner = {name for part in parts for name in part.outputs} - set(fusion.outputs)
         made = self._inner.union(fusion.outputs)
         reads = [(name, use) for part in parts for name, use in part.reads if name not in made]
         super().__init__(parts[-1].label, When.REPLAYED, reads, fusion.outputs)
+        self.bound = set(self.names).difference(*(set(part.names) - part.bound for part in parts))
+
+    @property
+    def signature(self) -> Hashable | None:
+        made = [name for part in self.parts for name in part.outputs]
+        own = self.fusion.signature and (self.fusion.signature, *map(made.index, self.outputs))
+        return _signature(own, self.names, self.parts)
 
     def run(self, context: Context, values: Values) -> None:
         self._report(context, self.fusion.op_id, "kernel", fused=list(dict.fromkeys(p.label for p in self.parts)))
@@ -209,3 +247,13 @@ class FusedStep(Step):
                 context.journal.reports[self.parts[-1]].note = f"not fused into {self.fusion.op_id}: {error}"
             for name in self._inner:
                 values.pop(name, None)
+
+
+def _signature(own: Hashable | None, names: Sequence[str], parts: Sequence[NodeStep]) -> Hashable | None:
+    """`own`, the signatures of the parts' nodes, and which of `names` or of their outputs each of them reads."""
+    if own is None or any(part.node.signature is None for part in parts):
+        return None
+    numbers = {name: at for at, name in enumerate([*names, *(name for part in parts for name in part.outputs), ""])}
+    return own, *[
+        (part.node.signature, part.when, *map(numbers.get, part.inputs), *map(bool, part.outputs)) for part in parts
+    ]

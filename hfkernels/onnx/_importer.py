@@ -1,6 +1,6 @@
 """From an ONNX model to a graph of the graph core, in which each node has its computation or its obstacles."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,6 +14,7 @@ from hfkernels._errors import InputError
 from hfkernels._graph import Branch, Compute, Context, Graph, Loop, Node, Obstacle, Use, Value, oversized_weight
 from hfkernels._plan.onnx_inference import MAX_VALUE_ELEMENTS, may_decide_shapes
 from hfkernels.onnx import _control, _definitions, _tables, _variadic, _weights
+from hfkernels.onnx._caches import with_cache
 from hfkernels.onnx._contrib import contrib_function
 from hfkernels.onnx._fusions import Fuser
 from hfkernels.onnx._host import numpy_compute, reference_compute
@@ -70,6 +71,8 @@ class Importer:
         self._varying: set[str] = set()
         #: The model's inputs, and views of them.
         self._feeds: set[str] = set()
+        #: The values that the host could work out from the model's integer inputs.
+        self._from_fed_integers: set[str] = set()
 
     def model(self, model: ir.Model) -> Graph:
         self._feeds.update(self._define(value) for value in model.graph.inputs)
@@ -192,7 +195,7 @@ class Importer:
         attributes = attributes_of(node)
         made = self._plain(node, label, view.uses)
         made.compute = lambda _, inputs: _as_outputs(view.function(*inputs, **attributes))
-        made.is_view = True
+        made.is_view, made.signature = True, _signature(node)
         if made.inputs[:1] and made.inputs[0] in self._feeds:
             self._feeds.add(made.outputs[0])
         if made.op_id == "ai.onnx.Dropout" and all(v is None or v.const_value is not None for v in node.inputs[1:]):
@@ -233,7 +236,11 @@ class Importer:
         if keeps_small and made.compute:
             return [replace(made, varies=True, packs=(0,))]
         made.host = None if made.op_id in self._source.supplied else numpy_compute(node)
+        if made.host and made.varies and self._reads_fed_integers(node, made):
+            made.reads_fed_integers = True
+            self._from_fed_integers.update(made.outputs)
         if made.compute or (made.host and not made.varies):
+            made.signature = made.signature or _signature(node)
             return [made]
         try:
             opset = model.opset_imports[node.domain]
@@ -246,6 +253,13 @@ class Importer:
         if schema and "seed" not in schema.attributes and (not made.varies or _has_lists(node)):
             made.host, made.has_lists = made.host or reference_compute(node, schema), _has_lists(node)
         return [made]
+
+    def _reads_fed_integers(self, node: ir.Node, made: Node) -> bool:
+        varying = [(name, value) for name, value in zip(made.inputs, node.inputs, strict=True) if name in self._varying]
+        return all(
+            name in self._from_fed_integers or (name in self._feeds and dtype_of(value) in (*_INDEX_DTYPES, "bool"))
+            for name, value in varying
+        )
 
     def _on_kernel(self, node: ir.Node, made: Node, kernel: OpKernel, has_schema: bool) -> Node:
         ports, checked = kernel.mapping, node
@@ -274,10 +288,15 @@ class Importer:
             compute = with_shortcut(node, compute)
             if made.op_id == "ai.onnx.Cast" and {dtype_of(node.inputs[0]), dtype_of(node.outputs[0])} <= _INDEX_DTYPES:
                 compute = partial(_cast_indices, compute)
+        cached = None
+        if made.varies and self._source.is_builtin(made.op_id):
+            cached = with_cache(node, kernel, compute, uses, partial(self._kernel_of, is_own=True))
+            compute, uses = cached or (compute, uses)
         for at in _weights.SPLITTABLE.get(made.op_id, ()):
             if made.inputs[at] not in self._varying and _weights.stored_bytes(node.inputs[at]) > self._largest_binding:
                 compute = _weights.in_parts(node, at, compute, partial(self._kernel_of, is_own=True))
                 made.splits += (at,)
+        made.signature = _signature(node), kernel, *narrowed, made.splits, cached and cached[0].func
         return replace(made, compute=compute, uses=uses, is_eager=kernel.measures, packs=kernel.packed())
 
     def _expanded(self, node: ir.Node, definition: onnx.FunctionProto, around: ir.Model, label: str) -> list[Node]:
@@ -344,6 +363,13 @@ def _bypass(node: ir.Node) -> bool:
     node.outputs[0].replace_all_uses_with(given)
     node.replace_input_with(0, None)
     return True
+
+
+def _signature(node: ir.Node) -> Hashable:
+    """All that its computation takes from the node itself."""
+    dtypes = [dtype_of(value) for value in (*node.inputs, *node.outputs)]
+    attributes = [ir.to_proto(each).SerializeToString() for each in node.attributes.values()]
+    return node.domain, node.op_type, *dtypes, *attributes
 
 
 def _cast_indices(cast: Compute, context: Context, inputs: Sequence[Value]) -> Sequence[Value]:

@@ -37,12 +37,19 @@ class OpKernel:
         self.measures = bool(self.contract.sidecar.measures)
 
     def __call__(
-        self, context: Context, *inputs: Value, outputs: int = 1, unwanted: Collection[int] = (), **attributes: Any
+        self,
+        context: Context,
+        *inputs: Value,
+        outputs: int = 1,
+        unwanted: Collection[int] = (),
+        into: Sequence[Value] = (),
+        **attributes: Any,
     ) -> list[Value]:
+        """`into` has, for each output, the tensor to write it into or None."""
         names = ["" if value is None else f"i{at}" for at, value in enumerate(inputs)]
-        wanted = ["" if at in unwanted else f"o{at}" for at in range(outputs)]
+        wanted = ["" if at in unwanted else f"o{at}" for at in range(len(into) or outputs)]
         node = onnx.helper.make_node("", names, wanted, **attributes)
-        return self._call(context, node, inputs)
+        return self._call(context, node, inputs, outputs=into)
 
     def compute(self, node: ir.Node, narrowed: Collection[int] = ()) -> Compute:
         """The node's computation. The int64 inputs at the positions `narrowed` go to the kernel as int32."""
@@ -54,7 +61,12 @@ class OpKernel:
         return lambda context, inputs: self._call(context, proto, inputs, narrowed)
 
     def _call(
-        self, context: Context, node: onnx.NodeProto, inputs: Sequence[Value], narrowed: Collection[int] = ()
+        self,
+        context: Context,
+        node: onnx.NodeProto,
+        inputs: Sequence[Value],
+        narrowed: Collection[int] = (),
+        outputs: Sequence[Value] = (),
     ) -> list[Value]:
         values = dict(zip(node.input, inputs, strict=True))
         call = self.mapping.from_node(node, {name: v for name, v in values.items() if isinstance(v, np.ndarray)})
@@ -62,7 +74,8 @@ class OpKernel:
         for port, name in call.inputs.items():
             if _position(name) in narrowed:
                 given[port] = context.narrowed(given[port], port)
-        results = context.call(self.operator, Arguments(given, call.args, call.attrs, dict.fromkeys(call.outputs)))
+        targets = {port: outputs[_position(name)] if outputs else None for port, name in call.outputs.items()}
+        results = context.call(self.operator, Arguments(given, call.args, call.attrs, targets))
         made = {name: results[port] for port, name in call.outputs.items()}
         return [made.get(name) for name in node.output]
 

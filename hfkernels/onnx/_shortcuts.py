@@ -13,7 +13,7 @@ from hfkernels.onnx._reading import attributes_of
 from hfkernels.onnx._views import integers, reshaped
 
 
-def _transpose(x: Value, *, perm: Sequence[int] | None = None) -> Value:
+def transposed_view(x: Value, *, perm: Sequence[int] | None = None) -> Value:
     order = range(len(x.shape))[::-1] if perm is None else perm
     if sorted(order) != list(range(len(x.shape))):
         return None
@@ -56,7 +56,7 @@ _SHORTCUTS: dict[str, Callable[..., Value]] = {
     "Expand": _expand,
     "Pad": _pad,
     "Slice": _slice,
-    "Transpose": _transpose,
+    "Transpose": transposed_view,
 }
 
 

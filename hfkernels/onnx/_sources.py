@@ -16,6 +16,7 @@ from hfkernels._api.tuning import tuning_file
 from hfkernels._artifact import builtin_ids
 from hfkernels._errors import InputError, KernelNotFoundError
 from hfkernels._hub.names import DEFAULT_OWNER
+from hfkernels.onnx._caches import AttentionKernel
 from hfkernels.onnx._kernels import OpKernel
 
 
@@ -91,8 +92,13 @@ class KernelSource:
             return "its kernel does not implement the ONNX op"
         key = operator, schema.since_version if schema else 0
         if key not in self._found:
-            self._found[key] = OpKernel(op_id, operator, schema)
+            reads_caches = op_id == "ai.onnx.Attention" and self.is_builtin(op_id)
+            self._found[key] = (AttentionKernel if reads_caches else OpKernel)(op_id, operator, schema)
         return self._found[key]
+
+    def is_builtin(self, op_id: str) -> bool:
+        """Whether the kernel that was found for the model's nodes of this op is our own."""
+        return op_id not in self.supplied and not isinstance(self.fetched.get(op_id), Kernel)
 
     def find_fused(self, op_id: str, schema: defs.OpSchema | None, parts: Iterable[str]) -> OpKernel | str:
         """The kernel for a group of these ops. A built-in that only fills a gap displaces none of the Hub's."""

@@ -9,7 +9,7 @@ def calls(monkeypatch):
 
     def calls(name):
         seen, method = [], getattr(Device, name)
-        monkeypatch.setattr(Device, name, lambda *arguments: seen.append(arguments[1:]) or method(*arguments))
+        monkeypatch.setattr(Device, name, lambda *given, **named: seen.append(given[1:]) or method(*given, **named))
         return seen
 
     return calls

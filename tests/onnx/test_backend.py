@@ -37,27 +37,27 @@ def test_feeds_and_outputs_go_by_name_or_position():
     assert isinstance(resident, hfkernels.Tensor) and resident.numpy().tolist() == [4, 5]
 
 
-def test_weights_upload_once_and_each_shape_is_recorded_once(calls):
-    uploads, recordings = calls("upload"), calls("prepare_replay")
+def test_weights_upload_once_and_each_shape_is_traced_once(calls):
+    uploads, traces = calls("upload"), calls("new_trace")
     session = prepare(look_up(), cached_shapes=2)
     counts = []
     for length in (3, 4, 3, 4, 5, 3):
         ids = np.arange(length) + len(counts)
         assert_same(session.run(ids).y, WEIGHT[ids, None])
-        counts.append(len(recordings))
+        counts.append(len(traces) // 2)  # The graph has two steps.
     assert counts == [1, 2, 2, 2, 3, 4]
     assert [array.size for array, *_ in uploads].count(WEIGHT.size) == 1
 
 
 def test_reshapes_cost_nothing_and_intermediates_share_memory(calls):
     chain = " ".join(f"r{i} = Reshape(x{i}, flat) x{i + 1} = Add(r{i}, r{i})" for i in range(12))
-    recordings = calls("prepare_replay")
+    tapes = calls("new_tape")
     model = parse_model(f"(float[2, 4] x0) => (float[8] x12) {{ {chain} }}", flat=[-1])
     assert_same(run_model(model, sample(2, 4))[0], 4096 * sample(2, 4).ravel())
-    ((trace, *_),) = recordings
-    assert len(trace.tasks) == 12
+    ((entries, *_),) = tapes
+    assert len(entries) == 12
     # The input, the result, and two that take turns between them.
-    assert len({buffer for _, buffers in trace.tasks for buffer in buffers}) == 4
+    assert len({cell for entry in entries for cell in entry.cells}) == 4
 
 
 @pytest.mark.parametrize(

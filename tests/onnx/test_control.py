@@ -28,10 +28,10 @@ def test_a_branch_follows_the_data():
     check(f"(float[n] x) => (y) {{ {body} }}", *([np.float32([-1, each])] for each in (2, -2, 3)), zero=np.float32(0))
 
 
-def test_a_branch_on_a_shape_is_part_of_the_recording(calls):
+def test_a_branch_on_a_shape_is_part_of_the_tape(calls):
     body = f"n = Size(x) c = Greater(n, two) r = If(c) <{BRANCHES}> y = Relu(r)"
     session = check(f"(float[n] x) => (y) {{ {body} }}", [sample(2)], [sample(3)], two=2)
-    replays, downloads = calls("replay"), calls("download")
+    replays, downloads = calls("play"), calls("download")
     session.run(hfkernels.tensor(sample(3)))
     assert (len(replays), len(downloads)) == (1, 0)
 
@@ -63,10 +63,10 @@ def test_a_loop_ends_by_its_count_or_its_condition():
     check(DOUBLING, *runs, yes=True, bound=np.float32(5000))
 
 
-def test_the_rounds_of_a_loop_replay_one_recording(calls):
-    session, recordings = prepare(parse_model(DOUBLING, yes=True, bound=np.float32(1e9))), calls("prepare_replay")
+def test_the_rounds_of_a_loop_play_one_tape(calls):
+    session, tapes = prepare(parse_model(DOUBLING, yes=True, bound=np.float32(1e9))), calls("new_tape")
     assert session.run([8, [1, 2]]).y.tolist() == [256, 512]
-    assert len(recordings) == 2  # The body, and the joining of its rounds.
+    assert len(tapes) == 2  # The body, and the joining of its rounds.
 
 
 def test_a_state_may_grow_and_bodies_may_nest():

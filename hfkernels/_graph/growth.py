@@ -1,0 +1,72 @@
+"""Caches that grow by a few rows in each run: how much room they get, and when they stay where they are."""
+
+from typing import NamedTuple
+
+from hfkernels._api.tensor import (
+    DeviceLayout,
+    Tensor,
+    allocation_of,
+    contents_of,
+    device_layout_of,
+    prefix_of,
+    wrap_prefix,
+)
+from hfkernels._gpu.reserves import Prefix, Room, Rows, row_bytes
+from hfkernels._plan.limits import byte_size
+
+#: A short cache gets this many rows, as far as they fit in `_FIRST_BYTES`.
+_FIRST_ROWS = 128
+_FIRST_BYTES = 1 << 20
+
+
+class Growth(NamedTuple):
+    """A longer cache: it keeps `kept` rows of the shorter one, and kernels write those from there to `filled`."""
+
+    where: DeviceLayout
+    room: Room
+    kept: Rows
+    filled: Rows
+
+
+def growth_to(where: DeviceLayout, axis: int, kept: Rows, filled: Rows, largest_binding: float) -> Growth | None:
+    """None if such a cache cannot have spare room."""
+    layout, length = where.layout, where.layout.shape[axis]
+    if not byte_size(layout) or row_bytes(Room(layout, axis)) % 4:
+        return None
+    each_row = byte_size(layout) // length
+    # 128, 192, 256, 384, ...: all moves together then copy about three times the final cache.
+    step = 1 << max(0, length.bit_length() - 2)
+    rows = max(-(-length // step) * step, min(_FIRST_ROWS, _FIRST_BYTES // each_row))
+    rows = min(rows, int(largest_binding // each_row))
+    if rows < length:
+        return None
+    room = Room(layout._replace(shape=(*layout.shape[:axis], rows, *layout.shape[axis + 1 :])), axis)
+    return Growth(where, room, _shortest(kept), _shortest(filled))
+
+
+def _shortest(rows: Rows) -> Rows:
+    return rows[:1] if len(set(rows)) == 1 else rows
+
+
+def grown(past: Tensor, growth: Growth) -> Prefix:
+    """Memory for the longer cache: that of `past` if its next rows are free, else a copy. Hold the device's lock."""
+    (_, device), room, kept, filled = growth
+    prefix = prefix_of(past)
+    if prefix and prefix.room == room and prefix.filled == kept and (longer := prefix.extended(filled)):
+        return longer
+    if not any(kept):
+        return Prefix(device.zeros(room.layout), room, filled)
+    if prefix and prefix.room.axis == room.axis and prefix.filled == kept:
+        source = prefix.allocation, prefix.room
+    else:
+        source = contents_of(past), Room(device_layout_of(past).layout, room.axis)
+    return Prefix(device.copy_rows(*source, room.layout, kept), room, filled)
+
+
+def frozen(own: Tensor) -> Tensor:
+    """The same tensor as a cache, which a model can pass through without a copy. Nothing else may hold its memory."""
+    where = device_layout_of(own)
+    room = Room(where.layout, 0)
+    if where.device.is_tracing or not own.shape or row_bytes(room) % 4:
+        return own
+    return wrap_prefix(Prefix(allocation_of(own), room, own.shape[:1]), where)

@@ -1,0 +1,200 @@
+"""Decoders in the plain loop: each present goes back in as the past, and a new length costs next to nothing."""
+
+import gc
+import random
+
+import numpy as np
+import pytest
+from support.numeric import assert_close, assert_same, onnx_runtime, parse_model, sample
+
+import hfkernels
+from hfkernels import InputError
+from hfkernels._gpu import open_device
+from hfkernels._gpu.pipelines import Pipelines
+from hfkernels.onnx import prepare
+
+HEADS, SIZE, WIDTH, POSITIONS = 2, 8, 16, 400
+CACHE = f"float[b, {HEADS}, ?, {SIZE}]"
+SPLIT = "{0}p = MatMul(x#, {0}w#) {0}r = Reshape({0}p, heads) {0} = Transpose <perm = [0, 2, 1, 3]> ({0}r)"
+APPEND = "keys# = Concat <axis = -2> (past_k#, k#) values# = Concat <axis = 2> (past_v#, v#)"
+SCORES = "kt# = Transpose <perm = [0, 1, 3, 2]> (keys#) s# = MatMul(q#, kt#)"
+WEIGHTED = "m# = Add(r#, bias) w# = Softmax <axis = -1> (m#) a# = MatMul(w#, values#)"
+#: The ways to attend to a cache. All but the last read it where it lies.
+ATTENTIONS = {
+    "spelled out": f"{APPEND} {SCORES} r# = Mul(s#, half) {WEIGHTED}",
+    "after Concat": f"{APPEND} a# = Attention(q#, keys#, values#, bias)",
+    "with a past": "a#, keys#, values# = Attention(q#, k#, v#, bias, past_k#, past_v#)",
+    "unknown": f"{APPEND} {SCORES} r# = Softsign(s#) {WEIGHTED}",
+}
+MASK = """extents = Shape(past_k0) known = Gather(extents, two) given = Shape(ids) new = Gather(given, one)
+    total = Add(known, new) own = Range(known, total, one) all = Range(zero, total, one) column = Unsqueeze(own, last)
+    seen = LessOrEqual(all, column) bias = Where(seen, nothing, hidden)
+    words = Gather(table, ids) places = Gather(positions, own) x0 = Add(words, places)"""
+
+
+def decoder(attention="spelled out", layers=2):
+    body = [MASK]
+    for at in range(layers):
+        joined = f"t# = Transpose <perm = [0, 2, 1, 3]> (a#) j# = Reshape(t#, flat) x{at + 1} = Add(x#, j#)"
+        parts = [
+            *(SPLIT.format(f"{name}#").replace(f"{name}#w#", f"{name}w#") for name in "qkv"),
+            ATTENTIONS[attention],
+        ]
+        body.append(" ".join([*parts, joined]).replace("#", str(at)))
+    pasts, presents = (
+        ", ".join(f"{CACHE} {name}{at}" for at in range(layers) for name in names)
+        for names in (("past_k", "past_v"), ("keys", "values"))
+    )
+    weights = {
+        f"{name}w{at}": sample(WIDTH, WIDTH, seed=3 * at + n) / 4
+        for at in range(layers)
+        for n, name in enumerate("qkv")
+    }
+    floats = {"half": 0.5, "nothing": 0, "hidden": -np.inf}
+    return parse_model(
+        f"(int64[b, s] ids, {pasts}) => (float[b, s, {WIDTH}] x{layers}, {presents}) {{ {' '.join(body)} }}",
+        opset=23,
+        **weights,
+        **{name: np.float32(value) for name, value in floats.items()},
+        zero=0,
+        one=1,
+        two=2,
+        last=[-1],
+        heads=[0, 0, HEADS, SIZE],
+        flat=[0, 0, WIDTH],
+        table=sample(32, WIDTH),
+        positions=sample(POSITIONS, WIDTH),
+    )
+
+
+def empty_cache(batch=1, layers=2):
+    return [hfkernels.zeros((batch, HEADS, 0, SIZE)) for _ in range(2 * layers)]
+
+
+def tokens(batch, count, seed=0):
+    return np.random.default_rng(seed).integers(0, 32, (batch, count))
+
+
+def expected(model, ids, cache):
+    return onnx_runtime(model, dict(zip((each.name for each in model.graph.input), [ids, *cache], strict=True)))
+
+
+@pytest.mark.parametrize("attention", ATTENTIONS)
+def test_any_order_of_steps_and_branches_leaves_every_cache_its_value(attention):
+    model, rng = decoder(attention), random.Random(attention)
+    session = prepare(model)
+    held = [(cache := empty_cache(2), [each.numpy() for each in cache])]
+    for step, count in enumerate([120, 1, 1, 1, 3, 1, 1, 4, 1, 1, 1, 1]):
+        cache, arrays = held[-1] if step % 4 < 3 else rng.choice(held)
+        result, *longer = session.run([ids := tokens(2, count, step), *cache])
+        wanted, *longer_arrays = expected(model, ids, arrays)
+        assert_close(result.numpy(), wanted, tolerance=1e-4)
+        held.append((longer, longer_arrays))
+    for cache, arrays in held:
+        for each, array in zip(cache, arrays, strict=True):
+            assert_close(each.numpy(), array, tolerance=1e-4)
+
+
+def test_writing_to_a_cache_changes_no_other():
+    model = decoder()
+    session = prepare(model)
+    _, *first = session.run([tokens(1, 5), *empty_cache()])
+    _, *second = session.run([tokens(1, 1), *first])
+    _, *third = session.run([tokens(1, 1), *second])
+    before = [[each.numpy() for each in cache] for cache in (first, third)]
+    second[0].copy_from(np.ones(second[0].shape))
+    second[1].reshape(-1).copy_from(np.zeros(6 * WIDTH))
+    hfkernels.get_builtin_kernel("ai.onnx.Neg").run({"x": second[2]}, outputs={"y": second[2]})
+    for cache, arrays in zip((first, third), before, strict=True):
+        for each, array in zip(cache, arrays, strict=True):
+            assert_same(each.numpy(), array)
+    arrays = [np.ones_like(second[0]), np.zeros_like(second[1]), -before[1][2][:, :, :6], before[1][3][:, :, :6]]
+    assert_close(
+        session.run([tokens(1, 1), *second])[0].numpy(), expected(model, tokens(1, 1), arrays)[0], tolerance=1e-4
+    )
+    third[0].free()
+    with pytest.raises(InputError, match="freed"):
+        session.run([tokens(1, 1), *third])
+
+
+@pytest.mark.parametrize("attention", list(ATTENTIONS)[:-1])
+def test_a_token_neither_copies_the_cache_nor_binds_nor_compiles(attention, calls, monkeypatch):
+    def cost(layers):
+        session, cache = prepare(decoder(attention, layers)), empty_cache(layers=layers)
+        for count in [70, *[1] * 8]:
+            _, *cache = session.run([tokens(1, count), *cache])
+        compiled = open_device().pipelines_compiled
+        del copies[:], traces[:], groups[:]
+        for _ in range(20):
+            _, *cache = session.run([tokens(1, 1), *cache])
+            # A result that was dropped gives its rows back.
+            session.run([tokens(1, 1), *cache])
+        assert (len(copies), open_device().pipelines_compiled - compiled) == (0, 0)
+        assert len(groups) < 20
+        return len(traces)
+
+    copies, traces, groups, bind = calls("copy_rows"), calls("new_trace"), [], Pipelines.bind_group
+    monkeypatch.setattr(Pipelines, "bind_group", lambda *arguments: groups.append(1) or bind(*arguments))
+    assert cost(layers=2) == cost(layers=5)
+
+
+def test_memory_follows_the_length_and_a_position_past_the_table_is_refused():
+    def in_use():
+        gc.collect()
+        memory = open_device()._memory
+        return memory.total_bytes - memory.idle_bytes
+
+    session, cache = prepare(decoder(layers=1)), empty_cache(layers=1)
+    start = in_use()
+    for count in [300, *[1] * 100]:
+        _, *cache = session.run([tokens(1, count), *cache])
+    # The prompt's mask alone took seven times as much as the cache.
+    assert in_use() - start < 2 * sum(each.numpy().nbytes for each in cache)
+    with pytest.raises(InputError, match=rf"{POSITIONS} is outside \[-{POSITIONS}, {POSITIONS - 1}\]"):
+        session.run([tokens(1, 1), *cache])
+
+
+def test_resident_positions_of_a_decoder_are_checked():
+    text = "(int64[s] at, float[p, 4] past) => (all) { new = Gather(table, at) all = Concat <axis = 0> (past, new) }"
+    session = prepare(parse_model(text, table=(table := sample(40, 4))))
+    (cache,) = session.run([hfkernels.tensor([3, 39]), np.zeros((0, 4), np.float32)])
+    assert_same(cache.numpy(), table[[3, 39]])
+    with pytest.raises(InputError, match=r"at\[0\] = 40"):
+        session.run([hfkernels.tensor([40]), cache])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "name", "width"), [("float16", "float16", 3), ("int64", "int64", 1), ("bool", "bool", 2)]
+)
+def test_a_cache_of_any_dtype_grows_along_its_last_axis(dtype, name, width):
+    text = f"({name}[2, p] past, {name}[2, s] new) => (present) {{ present = Concat <axis = 1> (past, new) }}"
+    session, rows = prepare(parse_model(text)), (sample(2, 200) * 3).round().astype(dtype)
+    cache = hfkernels.tensor(rows[:, :120])
+    for end in range(120 + width, 140, width):
+        (cache,) = session.run([cache, rows[:, end - width : end]])
+        assert_same(cache.numpy(), rows[:, :end])
+
+
+def test_a_cache_that_only_passes_through_is_copied_once(calls):
+    session = prepare(parse_model("(float[n, 4] past) => (present, y) { present = Identity(past) y = Neg(past) }"))
+    fed = hfkernels.tensor(values := sample(6, 4))
+    first, _ = session.run([fed])
+    copies = calls("copy"), calls("copy_rows")
+    second, negated = session.run([first])
+    assert copies == ([], [])
+    for changed in (fed, first):
+        changed.copy_from(np.zeros((6, 4)))
+    assert_same(second.numpy(), values)
+    assert_same(negated.numpy(), -values)
+
+
+def test_a_step_can_be_explained_and_recorded():
+    model = decoder()
+    session = prepare(model)
+    _, *cache = session.run([tokens(1, 5), *empty_cache()])
+    ids = tokens(1, 1)
+    kernels = [call.op_id for step in session.explain([ids, *cache]).steps for call in step.kernels]
+    assert kernels.count("ai.onnx.TensorScatter") == 4 and "ai.onnx.Concat" not in kernels
+    replay = hfkernels.record(lambda ids: tuple(session.run([ids, *cache])), hfkernels.tensor(ids))
+    for result, wanted in zip(replay(ids), expected(model, ids, [each.numpy() for each in cache]), strict=True):
+        assert_close(result, wanted, tolerance=1e-4)
