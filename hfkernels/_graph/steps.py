@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Hashable, Mapping, Sequence, Set
 from enum import Enum, auto
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -54,9 +55,9 @@ class Step:
         #: The inputs whose contents only kernels read.
         self.bound: Set[str] = frozenset()
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
-        """What it reads, each once."""
+        """What it reads, each once. It is not asked before `reads` is final."""
         return list(dict.fromkeys([name for name, _ in self.reads]))
 
     @property

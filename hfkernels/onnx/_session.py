@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 from onnx.backend.base import BackendRep, namedtupledict
 
@@ -187,16 +186,23 @@ class Session(BackendRep):
 
 
 def _checked(feed: ValueInfo, value: Any) -> Tensor | Array:
-    given = value if isinstance(value, Tensor) else as_array(value, feed.name)
-    if type(value) in UNTYPED:
-        given = cast(np.asarray(given), str(feed.dtype), feed.name)
-    dtype = (device_layout_of(given).layout if isinstance(given, Tensor) else host_type(given)).dtype
+    if type(value) is Tensor:
+        shape, dtype, _ = device_layout_of(value).layout
+    else:
+        given = as_array(value, feed.name)
+        value = cast(given, str(feed.dtype), feed.name) if type(value) in UNTYPED else given
+        shape, dtype = host_type(value)
     if dtype != feed.dtype:
         raise InputError(f"{feed.name} is {dtype}, and the model takes {feed.dtype}: cast it")
-    if feed.shape is not None and (
-        len(feed.shape) != len(given.shape)
-        or any(type(fixed) is int and fixed != extent for fixed, extent in zip(feed.shape, given.shape, strict=True))
-    ):
+    if feed.shape is not None and not _fits(shape, feed.shape):
         declared = ", ".join(map(str, feed.shape))
-        raise InputError(f"{feed.name} has shape {list(given.shape)}, and the model takes [{declared}]")
-    return given
+        raise InputError(f"{feed.name} has shape {list(shape)}, and the model takes [{declared}]")
+    return value  # type: ignore[no-any-return]
+
+
+@lru_cache
+def _fits(shape: tuple[int, ...], declared: tuple[int | str, ...]) -> bool:
+    """Cached, because the many caches of a decoder all ask the same."""
+    return len(shape) == len(declared) and all(
+        type(n) is str or n == own for n, own in zip(declared, shape, strict=True)
+    )
