@@ -45,7 +45,7 @@ def _in_pairs(values: Array, offset: int, name: str | None) -> ir.Value:
 
 def reading_through_reshape(node: ir.Node, made: Node, name_of: Callable[[ir.Value], str]) -> Node:
     """If the table is a Reshape of a weight, read that weight. Folding the Reshape would upload the bytes again."""
-    reshape = node.inputs[0] and node.inputs[0].producer()
+    reshape = node.inputs[0].producer() if node.inputs and node.inputs[0] else None
     if reshape is None or op_id(reshape) != "ai.onnx.Reshape" or len(reshape.inputs) != 2 or not made.compute:
         return made
     weight, extents = reshape.inputs

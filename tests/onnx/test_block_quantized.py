@@ -100,6 +100,16 @@ def test_a_layer_is_fused_as_far_as_its_nodes_allow(changes, rows, expected):
     assert [short.get(name, name) for name in called] == expected.split()
 
 
+@pytest.mark.parametrize(("shape", "calls"), [((20,), 1), ((1,), 2), ((3, 1, 20), 2)])
+def test_only_a_vector_becomes_the_bias(shape, calls):
+    weights = {"p_codes": sample(20, 3, 8, dtype="uint8"), "p_scales": sample(60) / 32, "zeros": 8 + sample(60)}
+    body = f"{product('p', 'x', 48, 20, ', zeros')} y = Add(bias, p)"
+    model, x = model_of(f"(float[1, 48] x) => (y) {{ {body} }}", bias=sample(*shape), **weights), sample(1, 48)
+    session = prepare(model)
+    assert_close(session.run(x).y, onnx_runtime(model, {"x": x})[0])
+    assert sum(len(step.kernels) for step in session.explain({"x": x}).steps) == calls
+
+
 @pytest.mark.slow
 def test_minilm_in_4_bits(shared):
     model = runpy.run_path(str(shared / "skeleton.py"))["refill"](str(shared / "models" / "minilm_q4.onnx"))

@@ -1,4 +1,4 @@
-"""Products with packed weights: a gated pair of them, and the RMS norm that only they read."""
+"""Products with packed weights: a gated pair of them, a bias after one, and the RMS norm that only they read."""
 
 import math
 from typing import Any
@@ -97,9 +97,24 @@ def _take_own_norm(group: Group, around: Surroundings) -> str | None:
     return None if _bind(group, group.last, "a", "codes", "scales") and _take_norm(group, around) else ""
 
 
+def _biased(op: Any) -> list[Any]:
+    return both_orders(op.Add, _products(op)[0], Var("bias"))
+
+
+def _take_bias(group: Group, around: Surroundings) -> str | None:
+    (product,) = group.nodes - {group.last}
+    group.attributes.update(_settings(product))
+    is_bias = not around.varies(group.bound["bias"])
+    return None if is_bias and _bind(group, product, "a", "codes", "scales", "zero_points") else ""
+
+
+def _run_product(kernel: KernelCall, match: Match) -> Value:
+    return _call(kernel, match, "a", "codes", "scales", "zero_points", "g_idx", "bias", "skip", "norm_scale")
+
+
 def _run_normed(kernel: KernelCall, match: Match) -> Value:
     require(math.prod(match.tensor("a").shape[:-1]) <= _FEW_ROWS, "with many rows, the norm has its own dispatch")
-    return _call(kernel, match, "a", "codes", "scales", "zero_points", "g_idx", "bias", "skip", "norm_scale")
+    return _run_product(kernel, match)
 
 
 RULES = [
@@ -107,5 +122,6 @@ RULES = [
         Rule(f"{_PRODUCT}Mlp", anchor, reach, _gated, _run_gated, _take_products)
         for anchor, reach in [("Sigmoid", 2), ("Swish", 1), ("QuickGelu", 1)]
     ),
+    Rule(_PRODUCT, "MatMulNBits", 1, _biased, _run_product, _take_bias),
     Rule(_PRODUCT, "MatMulNBits", 0, _products, _run_normed, _take_own_norm),
 ]
