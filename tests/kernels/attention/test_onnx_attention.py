@@ -6,7 +6,7 @@ import runpy
 import numpy as np
 import pytest
 from support.builtins import kernel
-from support.numeric import assert_close, assert_same, sample
+from support.numeric import assert_close, assert_same, runtime_node, sample
 from support.runtime_kernels import in_onnx_runtime
 
 from hfkernels import InputError
@@ -81,6 +81,20 @@ def test_keys_in_parts_of_which_some_are_hidden(seed):
     assert_close(y, attention(inputs, attrs)["y"])
 
 
+@pytest.mark.parametrize(
+    ("queries", "size", "value_size", "dtype"), [(1, 64, 64, "float16"), (1, 20, 8, "float32"), (3, 4, 4, "float32")]
+)
+def test_a_cache_with_spare_rows_that_hold_nan(queries, size, value_size, dtype):
+    shapes = {"q": (3, 6, queries, size), "k": (3, 2, 300, size), "v": (3, 2, 300, value_size)}
+    inputs = samples(shapes | {"attn_mask": (3, 1, queries, 300)}, dtype) | {"nonpad_kv_seqlen": np.int64([300, 3, 77])}
+    expected = attention(inputs, {"is_causal": 1})["y"]
+    for name in "kv":
+        inputs[name] = np.tile(inputs[name], (1, 1, 4, 1))
+        for entry, length in enumerate(inputs["nonpad_kv_seqlen"]):
+            inputs[name][entry, :, length:] = np.nan
+    assert_close(kernel("Attention").run(inputs, {"is_causal": 1})["y"], expected, dtype)
+
+
 def test_the_tiles_of_a_large_gpu():
     inputs = samples({"q": (1, 4, 45, 40), "k": (1, 2, 70, 40), "v": (1, 2, 70, 36)})
     attrs = {"left_window_size": 20, "right_window_size": 30}
@@ -151,6 +165,20 @@ def test_rotary_embedding_matches_onnx_runtime(seed):
     assert_close(rotary.run(inputs, attrs)["y"], in_onnx_runtime(rotary, inputs, attrs, ["y"])["y"])
 
 
+@pytest.mark.parametrize(
+    ("shape", "pairs", "positions", "attrs"),
+    [
+        ((2, 3, 32), 8, [5], {}),
+        ((2, 2, 3, 12), 2, 4, {"interleaved": 1, "rotary_embedding_dim": 4, "num_heads": 2}),
+        ((2, 3, 24), 4, [[7, 0, 2], [1, 1, 6]], {"rotary_embedding_dim": 8, "num_heads": 2}),
+    ],
+)
+def test_onnx_runtimes_own_rotary_embedding(shape, pairs, positions, attrs):
+    x, cos, sin = samples({"x": shape, "cos": (8, pairs), "sin": (8, pairs)}).values()
+    op, inputs = "com.microsoft.RotaryEmbedding", (x, np.array(positions), cos, sin)
+    assert_close(kernel(op)(*inputs, **attrs), runtime_node(op, *inputs, **attrs))
+
+
 def test_rotary_embedding_of_no_tokens():
     x = sample(1, 2, 0, 8)
     assert_same(kernel("RotaryEmbedding")(x, sample(5, 4), sample(5, 4), np.zeros((1, 0), np.int64)), x)
@@ -178,6 +206,8 @@ QKV = [(1, 2, 3, 4)] * 3
         ("RotaryEmbedding", [QKV[0], (3, 2), (3, 2)], {}, "must both have shape [batch, tokens, 2]"),
         ("RotaryEmbedding", [QKV[0], (3, 2), (3, 2), [[0, 1]]], {}, "the tokens of x, [1, 3], not [1, 2]"),
         ("RotaryEmbedding", [QKV[0], (3, 2), (3, 2), [[0, 1, 7]]], {}, "7"),
+        ("com.microsoft.RotaryEmbedding", [QKV[0], [6], (8, 2), (8, 2)], {}, "6"),
+        ("com.microsoft.RotaryEmbedding", [QKV[0], [0, 1, 2], (8, 2), (8, 2)], {}, "the tokens of x, [1, 3], not [3]"),
     ],
 )
 def test_bad_calls_are_explained(op, inputs, attrs, message):
