@@ -55,36 +55,47 @@ class PreparedCall:
         self.outputs = {name: DeviceLayout(layout, call.device) for name, layout in plan.outputs.items()}
         #: The values that each index input may hold. `run` checks only those that it is given on the host.
         self.index_ranges = {rule.port: rule for rule in plan.index_ranges}
-        sources, targets = dict(call.inputs), {name: each for name, each in call.outputs if isinstance(each, Layout)}
-        self._resident = bool(targets) or any(isinstance(each, Layout) for each in sources.values())
+        targets = {name: each for name, each in call.outputs if isinstance(each, Layout)}
         self._targets = list(targets)
-        self._clamped = {name for name in sources if contract.manifest.inputs[name].narrowing == "saturating"}
-        self._narrowed = {
-            name: dtype for name, each in sources.items() if (dtype := narrowed_dtype(each, plan.inputs[name]))
-        }
-        self._to_port = {
-            name: self.device.prepare_conversion(each, plan.inputs[name], clamp=name in self._clamped)
-            for name, each in sources.items()
-            if isinstance(each, Layout) and needs_conversion(each, plan.inputs[name])
-        }
-        self._from_port = {
-            name: self._conversion_back(name, each)
-            for name, each in targets.items()
-            if needs_conversion(plan.outputs[name], each)
-        }
+        self._clamped: set[str] = set()
+        self._narrowed: dict[str, str] = {}
+        self._to_port: dict[str, Task] = {}
+        on_host = 0
+        for name, each in call.inputs:
+            if each != plan.inputs[name]:
+                on_host += not isinstance(each, Layout)
+                self._adapt(name, each, clamp=contract.manifest.inputs[name].narrowing == "saturating")
+        self._resident = bool(targets) or on_host < len(call.inputs)
+        self._from_port: dict[str, Task] = {}
         #: If the passes may write only part of a target, its old values are converted first, so that they survive.
-        self._from_target = {
-            name: self.device.prepare_conversion(targets[name], plan.outputs[name])
-            for name in self._from_port.keys() & plan.zeroed
-        }
+        self._from_target: dict[str, Task] = {}
+        for name, target in targets.items():
+            if needs_conversion(plan.outputs[name], target):
+                self._from_port[name] = self._conversion_back(name, target)
+                if name in plan.zeroed:
+                    self._from_target[name] = self.device.prepare_conversion(target, plan.outputs[name])
         #: For each output that is written in place, the input whose memory it uses.
         self._in_place = {output: name for name, output in call.aliases if name not in plan.copied}
-        self._in_place |= {name: name for name in plan.outputs if name in plan.inputs}
-        self._given = [name for name in plan.outputs if name in targets or name in self._in_place]
+        self._given = []
+        for name in plan.outputs:
+            if name in plan.inputs:
+                self._in_place[name] = name
+            if name in targets or name in self._in_place:
+                self._given.append(name)
         self.task = self.device.prepare(plan, self._given)
-        is_direct = not (self._given or self._to_port) and all(isinstance(s, Layout) for s in sources.values())
+        is_direct = not (self._given or self._to_port or on_host)
         #: The only output, if running `task` on the resident inputs as they are is the whole call.
         self.direct_output = next(iter(self.outputs.values())) if is_direct and len(self.outputs) == 1 else None
+
+    def _adapt(self, name: str, source: Layout | TensorType, *, clamp: bool) -> None:
+        """Note what must happen to an input that is not in its port's layout."""
+        port = self.plan.inputs[name]
+        if clamp:
+            self._clamped.add(name)
+        if dtype := narrowed_dtype(source, port):
+            self._narrowed[name] = dtype
+        elif isinstance(source, Layout) and needs_conversion(source, port):
+            self._to_port[name] = self.device.prepare_conversion(source, port, clamp=clamp)
 
     def run(
         self,

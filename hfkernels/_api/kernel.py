@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,17 +12,32 @@ from hfkernels._api.calls import PreparedCall
 from hfkernels._api.help_text import dtypes_of, help_text, signature_of
 from hfkernels._api.operators import Operator
 from hfkernels._api.outputs import named_outputs
-from hfkernels._api.tensor import wrap
+from hfkernels._api.tensor import DeviceLayout, Tensor, wrap
 from hfkernels._api.tuning import tuning_for
 from hfkernels._artifact import KernelFiles
 from hfkernels._contract import load_contract
 from hfkernels._errors import InputError, ManifestError
 
 if TYPE_CHECKING:
+    from hfkernels._gpu.device import Device
+    from hfkernels._gpu.memory import Allocation
+    from hfkernels._gpu.task import Task
     from hfkernels._hub import Pin
     from hfkernels._plan import Explanation
 
 _MAX_SHORTCUTS = 512
+_Key = tuple[object, ...]
+
+
+class _Shortcut(NamedTuple):
+    """All that a repeated call on resident tensors needs."""
+
+    device: Device
+    task: Task
+    #: For each port, which of the caller's tensors it takes. Empty if they come in the order of the ports.
+    order: list[int]
+    output_name: str
+    output: DeviceLayout
 
 
 class Kernel:
@@ -43,7 +58,7 @@ class Kernel:
             raise ManifestError(f"manifest.json is for {self._contract.op_id}, metadata.json for {files.metadata.name}")
         self._operator = Operator(self._contract, device)
         self._check_indices = True
-        self._shortcuts: dict[tuple[object, ...], PreparedCall] = {}
+        self._shortcuts: dict[_Key, _Shortcut] = {}
         self._required = tuple(name for name, port in self._contract.manifest.outputs.items() if not port.optional)
         self.__doc__ = help_text(self._contract)
 
@@ -67,16 +82,17 @@ class Kernel:
             array([2., 4.], dtype=float32)
         """
         # A repeated call on resident tensors skips parsing: their layouts and the attributes find its prepared call.
-        key: tuple[object, ...] | None
+        key: _Key | None
         try:
-            key = (*[each._device_layout for each in inputs], *named.items(), *map(type, named.values()))
-            shortcut = self._shortcuts.get(key)
+            parts: list[object] = [each._device_layout for each in inputs]
             allocations = [each._allocation for each in inputs]
+            shortcut = self._shortcuts.get(key := _key(parts, named, allocations) if named else tuple(parts))
         except (AttributeError, TypeError):
             key = shortcut = None
         if shortcut is None:
             return self._call(inputs, named, key)
-        return wrap(shortcut.device.run(shortcut.task, allocations)[0], shortcut.direct_output)  # type: ignore[arg-type]
+        device, task, order, _, output = shortcut
+        return wrap(device.run(task, [allocations[at] for at in order] if order else allocations)[0], output)
 
     def run(
         self,
@@ -106,9 +122,26 @@ class Kernel:
             >>> results["output"] is target, target.numpy()
             (True, array([6., 5.], dtype=float32))
         """
+        key = shortcut = None
+        if outputs is None and tunables is None and variant is None and check_indices is None and type(inputs) is dict:
+            allocations: list[Allocation] = []
+            try:
+                key = _key([None], inputs, allocations)
+                if attrs is not None:
+                    key += (None, *dict.items(attrs), *map(type, attrs.values()))  # type: ignore[arg-type]
+                shortcut = self._shortcuts.get(key)
+            except (AttributeError, TypeError):
+                key = None
+            if shortcut is not None:
+                device, task, order, name, output = shortcut
+                made = device.run(task, [allocations[at] for at in order] if order else allocations)
+                return {name: wrap(made[0], output)}
         arguments = parse_arguments(self._contract, inputs, attrs, outputs, tunables, variant)
         checking = self._check_indices if check_indices is None else _flag(check_indices)
-        return self._operator.prepare(arguments).run(arguments.inputs, arguments.outputs, checking)
+        prepared = self._operator.prepare(arguments)
+        results = prepared.run(arguments.inputs, arguments.outputs, checking)
+        self._keep_shortcut(key, prepared, inputs, arguments.attrs)
+        return results
 
     def explain(
         self,
@@ -165,21 +198,48 @@ class Kernel:
         origin = [f"from {self.repo_id}@{self.revision}"] if self._pin else []
         return f"<Kernel {'; '.join([signature_of(self._contract), *dtypes_of(self._contract), *origin])}>"
 
-    def _call(self, positional: tuple[Any, ...], named: dict[str, Any], key: tuple[object, ...] | None) -> Any:
+    def _call(self, positional: tuple[Any, ...], named: dict[str, Any], key: _Key | None) -> Any:
         if not self._required:
             raise InputError(f"every output of {self._contract.op_id} is optional: name some in run(outputs=...)")
-        arguments = parse_arguments(self._contract, *sort_names(self._contract, positional, named))
+        inputs, attrs = sort_names(self._contract, positional, named)
+        arguments = parse_arguments(self._contract, inputs, attrs)
         prepared = self._operator.prepare(arguments)
         results = prepared.run(arguments.inputs, None, self._check_indices)
         if len(self._required) > 1:
             return named_outputs(self._required, *(results[name] for name in self._required))
-        is_direct = prepared.direct_output and positional and len(arguments.inputs) == len(positional)
-        depends_on_data = self._contract.sidecar.measures
-        if key is not None and is_direct and not depends_on_data and all(map(_equal_only_to_itself, named.values())):
+        self._keep_shortcut(key, prepared, inputs, attrs)
+        return results[self._required[0]]
+
+    def _keep_shortcut(
+        self,
+        key: _Key | None,
+        prepared: PreparedCall,
+        inputs: Mapping[str, Any],
+        attrs: Mapping[str, Any],
+    ) -> None:
+        """Let the next call with this key skip parsing, if the key decides all that the call does."""
+        if key is None or prepared.direct_output is None or self._contract.sidecar.measures:
+            return
+        ports = [self._contract.input_name(name) for name, each in inputs.items() if type(each) is Tensor]
+        settings = [each for each in inputs.values() if type(each) is not Tensor] + list(attrs.values())
+        if ports and len(ports) == len(prepared.plan.inputs) and all(map(_equal_only_to_itself, settings)):
             if len(self._shortcuts) >= _MAX_SHORTCUTS:
                 self._shortcuts = {}
-            self._shortcuts[key] = prepared
-        return results[self._required[0]]
+            order = [ports.index(port) for port in prepared.plan.inputs]
+            order = order if order != sorted(order) else []
+            (name,) = prepared.outputs
+            self._shortcuts[key] = _Shortcut(prepared.device, prepared.task, order, name, prepared.direct_output)
+
+
+def _key(parts: list[object], named: Mapping[str, Any], allocations: list[Allocation]) -> _Key:
+    """A shortcut's key: `parts`, then what is given by name. The memory of each tensor joins `allocations`."""
+    for name, value in named.items():
+        if type(value) is Tensor:
+            parts += name, value._device_layout
+            allocations.append(value._allocation)
+        else:
+            parts += name, value, type(value)
+    return tuple(parts)
 
 
 def operator_of(kernel: Kernel) -> Operator:

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from hfkernels._gpu.device import Device
 
 _MAX_PREPARED_CALLS = 512
+_NO_SETTINGS = json.dumps([{}, {}, {}])
 _NONE: Mapping[str, Any] = MappingProxyType({})
 
 Input = TypeVar("Input", bound=Tensor | Array | Layout | TensorType, covariant=True)
@@ -89,11 +90,11 @@ class Operator:
             arguments = self._measured(arguments, counts)
         call = self._type_of(arguments)
         # What the sidecar `reads` is given at once: it also checks the outputs that the caller described.
-        has_contents = self.contract.sidecar.reads and self._shape_inputs(arguments)
-        prepared = None if has_contents else self._cached(call, None)
+        arrays = self._shape_inputs(arguments) if self.contract.sidecar.reads else None
+        prepared = None if arrays else self._cached(call, None)
         if prepared is None:
-            arrays = self._shape_inputs(arguments)
-            contents = tuple((name, a.dtype, a.shape, a.tobytes()) for name, a in arrays.items())
+            arrays = arrays or self._shape_inputs(arguments)
+            contents = tuple([(name, a.dtype, a.shape, a.tobytes()) for name, a in arrays.items()])
             prepared = self._cached(call, contents)
         assert prepared is not None
         return prepared
@@ -146,7 +147,8 @@ class Operator:
             if name in inputs and isinstance(value := inputs[name], (Tensor, Layout)):
                 outputs = {**outputs, name: value}
         output_types = tuple([(name, _tensor_type(device, v, f"the output {name}")) for name, v in outputs.items()])
-        settings = _to_json([{**args}, {**attrs}, {**self.tunables, **tunables}])
+        is_bare = not (args or attrs or tunables or self.tunables)
+        settings = _NO_SETTINGS if is_bare else _to_json([{**args}, {**attrs}, {**self.tunables, **tunables}])
         variant = self.variant if variant is None else variant
         return CallType(device, input_types, output_types, settings, variant, _aliases(inputs, outputs))
 

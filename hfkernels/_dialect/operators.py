@@ -182,7 +182,7 @@ def _ordering(symbol: str, compare: Callable[[float, float], bool]) -> Binary:
 
 def _same_number(left: Value, right: Value) -> bool:
     if left.__class__ is right.__class__ is int and abs(left) <= SAFE_INTEGER and abs(right) <= SAFE_INTEGER:
-        return left == right  # type: ignore[no-any-return]
+        return left == right
     if type(left) is Symbol or type(right) is Symbol:
         return bool(lifted(_same_number, left, right))
     return double(left) == double(right)

@@ -50,8 +50,8 @@ class Tape:
         self._results: dict[object, Any] = {}
         self._uses = 0
 
-    def inputs(self, values: list[int]) -> list[Symbol]:
-        symbols = [Symbol(self, value, register=self.new_register()) for value in values]
+    def inputs(self, values: list[int]) -> list[Any]:
+        symbols: list[Any] = [Symbol(self, value, register=self.new_register()) for value in values]
         # Bounds that are tested here once decide most later tests against limits, which then need no step.
         for symbol in symbols:
             _ = symbol >= 1, symbol <= 2**14 or symbol <= 2**32
@@ -111,16 +111,16 @@ class Symbol:
         self.low, self.high, self.multiple = -_FAR, _FAR, 1
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return type(self.value)
 
-    def __bool__(self) -> bool:
+    def __bool__(self: Any) -> bool:
         return bool(self != 0)
 
-    def __neg__(self) -> Any:
+    def __neg__(self: Any) -> Any:
         return self * -1
 
-    def __abs__(self) -> Any:
+    def __abs__(self: Any) -> Any:
         return (self if self >= 0 else -self) if type(self.value) is int else abs(pinned(self))
 
     def __getattr__(self, name: str) -> Any:
@@ -214,7 +214,7 @@ def _gives_left(operation: Operation, left: _Facts, right: _Facts) -> bool:
 def calculated(operation: Operation, left: Any, right: Any) -> Any:
     """Python's `+`, `-`, `*`, `//`, `%`, `min` or `max`. On integers it needs no step if the result is known."""
     left, right = settled(left), settled(right)
-    if not (left.__class__ is right.__class__ is int and Symbol in (type(left), type(right))):
+    if not (left.__class__ is right.__class__ is int and Symbol in map(type, (left, right))):
         return lifted(operation, left, right)
     if operation in (operator.floordiv, operator.mod) and not right:
         return lifted(operation, left, right)

@@ -166,7 +166,7 @@ def argument(args: Sequence[Value], named: Scope, index: int, name: str, default
 def plain(value: Value, depth: int = 0) -> Value:
     """A deep copy without tags. Whole floats (except negative zero) become ints, and sequences become lists."""
     if isinstance(value, float):
-        if type(value) is Symbol:
+        if type(value) is Symbol:  # type: ignore[comparison-overlap]
             return _plain_symbol(value)
         if abs(value) > SAFE_INTEGER:
             spend(2 * SLOW)  # As an int, it takes up to 164 bytes.

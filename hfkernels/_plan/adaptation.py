@@ -92,7 +92,7 @@ def narrowed_dtype(source: Layout | TensorType, port: Layout) -> str | None:
     if isinstance(source, Layout) or source.dtype not in INTEGERS:
         return None
     bound = port.stored if port.dtype == "int64" else port.dtype
-    return None if np.can_cast(source.dtype, bound) else bound
+    return None if source.dtype == bound or np.can_cast(source.dtype, bound) else bound
 
 
 def wrong_dtype(kind: str, name: str, dtype: str, allowed: tuple[str, ...], condition: str = "") -> InputError:

@@ -19,7 +19,7 @@ from typing import Any
 from hfkernels._dialect import Symbol
 from hfkernels._dialect.symbols import Tape, outcome_of
 from hfkernels._plan.bindings import Words
-from hfkernels._plan.values import Binding, Dispatch, IndexRange, Plan
+from hfkernels._plan.values import Dispatch, IndexRange, Plan
 
 Integers = tuple[int, ...]
 #: Plans the call that has these integers, some of which may be symbols.
@@ -41,7 +41,8 @@ class _Path:
         self.forks: dict[tuple[int, object], _Path] = {}
         built = self._build(plan, tape, {})
         self.plan = tape.new_register(plan) if built is None else built
-        self.steps = [tuple(step) for step in tape.steps]
+        # Plain tuples unpack faster than named ones.
+        self.steps: list[tuple[Any, ...]] = [tuple(step) for step in tape.steps]
         self.registers = tape.registers
 
     def _build(self, value: Any, tape: Tape, known: dict[object, int]) -> int | None:
@@ -66,7 +67,7 @@ class _Path:
 
     def run(self, inputs: Sequence[int]) -> Plan | None:
         path: _Path | None = self
-        registers = [*inputs, *self.registers[len(inputs) :]]
+        registers: list[Any] = [*inputs, *self.registers[len(inputs) :]]
         while path is not None:
             for operation, left, right, result, expected in path.steps:
                 value = registers[result] = operation(registers[left], registers[right])
@@ -108,7 +109,7 @@ def _taken_apart(value: Any) -> tuple[Callable[[Any], Any], Sequence[Any]] | Non
     if kind is dict:
         names = list(value)
         return lambda parts: dict(zip(names, parts)), list(value.values())  # noqa: B905
-    if kind in (Binding, Dispatch, IndexRange, Plan):
+    if kind in (Dispatch, IndexRange, Plan):
         return lambda parts: kind(*parts), [getattr(value, each.name) for each in fields(value)]
     return None
 

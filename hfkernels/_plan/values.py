@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from hfkernels._artifact.includes import SourceLine
 from hfkernels._contract.manifest import Access as Access
@@ -43,8 +44,7 @@ class Request:
     aliases: frozenset[tuple[str, str]] = frozenset()
 
 
-@dataclass(frozen=True, slots=True)
-class Binding:
+class Binding(NamedTuple):
     """One entry of bind group 0."""
 
     access: Access

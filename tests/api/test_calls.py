@@ -107,16 +107,34 @@ def test_an_argument_of_an_absurd_type_is_still_a_kernel_error(axpy, kind):
 
 def test_a_repeated_call_refuses_a_freed_tensor(axpy):
     x = tensor(X)
-    axpy(x, x), axpy(x, x)
+    calls = [lambda: axpy(x, x), lambda: axpy(x=x, z=x), lambda: axpy.run({"x": x, "z": x})]
+    for call in calls * 2:
+        call()
     x.free()
-    with pytest.raises(InputError, match="x was freed"):
-        axpy(x, x)
+    for call in calls:
+        with pytest.raises(InputError, match="x was freed"):
+            call()
+
+
+def test_a_repeated_call_by_name_skips_parsing_and_gives_each_port_its_tensor(monkeypatch):
+    subtract, a, b = get_builtin_kernel("ai.onnx.Sub"), tensor(X), tensor(X * X)
+    calls = [
+        lambda a, b: subtract(a, b=b),
+        lambda a, b: subtract(a=a, b=b),
+        lambda a, b: subtract(b=b, a=a),
+        lambda a, b: subtract.run({"a": a, "b": b})["c"],
+        lambda a, b: subtract.run({"b": b, "a": a}, {})["c"],
+    ]
+    assert [call(a, b).numpy().tolist() for call in calls] == [(X - X * X).tolist()] * 5
+    monkeypatch.setattr("hfkernels._api.kernel.parse_arguments", None)
+    assert [call(b, a).numpy().tolist() for call in calls] == [(X * X - X).tolist()] * 5
 
 
 def test_settings_that_compare_equal_are_not_confused(tmp_path):
     body = "y[i] = {{ 2 if attrs.a is boolean else -1 if 1 / attrs.a < 0 else 1 }};"
     kernel, x = get_local_kernel(write_kernel(tmp_path, body, attributes={"a": {}})), tensor([0.0])
-    assert [kernel(x, a=a).numpy().item() for a in (0.0, -0.0, 1, True, 1, 0.0)] == [1, -1, 1, 2, 1, 1]
+    for call in (lambda a: kernel(x, a=a), lambda a: kernel(x=x, a=a), lambda a: kernel.run({"x": x}, {"a": a})["y"]):
+        assert [call(a).numpy().item() for a in (0.0, -0.0, 1, True, 1, 0.0)] == [1, -1, 1, 2, 1, 1]
 
 
 def test_an_output_that_is_also_an_input_reads_the_old_values(tmp_path):
