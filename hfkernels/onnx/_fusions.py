@@ -156,10 +156,10 @@ def _own_kernel(source: KernelSource, op_type: str) -> OpKernel:
 
 
 def _run(rule: Rule, kernel: OpKernel, binding: Binding, context: Context, values: Mapping[str, Value]) -> list[Value]:
-    def call(*inputs: Value, also: int | None = None, **attributes: Any) -> Value:
-        if also is None:
-            return kernel(context, *inputs, **attributes)[0]
-        return kernel(context, *inputs, outputs=also + 1, unwanted=range(1, also), **attributes)[::also]
+    def call(*inputs: Value, also: Sequence[int] = (), **attributes: Any) -> Value:
+        count = max(also, default=0) + 1
+        made = kernel(context, *inputs, outputs=count, unwanted=set(range(1, count)) - set(also), **attributes)
+        return [made[at] for at in (0, *also)] if also else made[0]
 
     results = rule.run(call, Match(binding, context, values))
     return results if type(results) is list else [results]

@@ -3,4 +3,4 @@
 from hfkernels.onnx._patterns import activations, attention, norms, packed, products, rotary
 
 #: A node can belong to only one group, so the rules that save most come first.
-RULES = [rule for subject in (attention, rotary, packed, products, norms, activations) for rule in subject.RULES]
+RULES = [rule for subject in (attention, rotary, packed, activations, products, norms) for rule in subject.RULES]

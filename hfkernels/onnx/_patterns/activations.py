@@ -1,12 +1,15 @@
 """Gelu, Swish, and a Swish that gates another value."""
 
 import math
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from onnxscript.rewriter.pattern import Var
 
+from hfkernels._errors import InputError
 from hfkernels._graph import Value
+from hfkernels.onnx._patterns.products import has_few_rows, with_weights
 from hfkernels.onnx._patterns.rule import (
     KernelCall,
     Match,
@@ -14,6 +17,7 @@ from hfkernels.onnx._patterns.rule import (
     any_of,
     both_orders,
     either,
+    require,
 )
 
 
@@ -39,14 +43,19 @@ def _run_gelu(approximate: str, kernel: KernelCall, match: Match) -> Value:
     return kernel(match.tensor("x"), approximate=approximate)
 
 
-def _swishes(op: Any) -> list[Any]:
-    x = Var("x")
+def _swishes(op: Any, x: Any = None) -> list[Any]:
+    x = x or Var("x")
     return [op.Mul(x, op.Sigmoid(any_of(x, *both_orders(op.Mul, x, Var("slope"))))), op.Mul(op.Sigmoid(x), x)]
 
 
-def _gated(op: Any) -> list[Any]:
-    swish = any_of(*_swishes(op), op.Swish(Var("x"), alpha=Var("alpha")))
-    return both_orders(op.Mul, swish, Var("linear"))
+def _gated(op: Any, gate: Any = None, linear: Any = None) -> list[Any]:
+    gate = gate or Var("x")
+    swish = any_of(*_swishes(op, gate), op.Swish(gate, alpha=Var("alpha")))
+    return both_orders(op.Mul, swish, linear or Var("linear"))
+
+
+def _gated_products(op: Any) -> list[Any]:
+    return _gated(op, op.MatMul(Var("x"), Var("gate")), op.MatMul(Var("x"), Var("up")))
 
 
 def _slope(match: Match) -> float:
@@ -64,7 +73,17 @@ def _run_gated(kernel: KernelCall, match: Match) -> Value:
     return kernel(x, linear, alpha=_slope(match))
 
 
+def _run_gated_products(kernel: KernelCall, match: Match) -> Value:
+    x, gate, up = map(match.tensor, ("x", "gate", "up"))
+    require(len(gate.shape) == 2 and gate.shape == up.shape, "the weights are not matrices of one shape")
+    if has_few_rows(x):
+        with suppress(InputError):
+            return kernel(x, gate, up, alpha=_slope(match))
+    return match.call("SwiGLU", match.call("MatMul", x, gate), match.call("MatMul", x, up), alpha=_slope(match))
+
+
 RULES = [
+    Rule("org.hfkernels.GatedMatMul", "MatMul", 1, _gated_products, _run_gated_products, with_weights),
     Rule("ai.onnx.Gelu", "Erf", 3, _gelus, partial(_run_gelu, "none")),
     Rule("ai.onnx.Gelu", "Tanh", 3, _tanh_gelus, partial(_run_gelu, "tanh")),
     Rule("ai.onnx.SwiGLU", "Sigmoid", 2, _gated, _run_gated),

@@ -129,7 +129,7 @@ def _run_skip_norm(plain: str, kernel: KernelCall, match: Match) -> Value:
     operands, gives_sum = [x, skip, *_weights(match, x.shape[-1:])], "gives_sum" in match.attributes
     if axes == 1 and all(each.dtype == match.dtype for each in operands):
         with suppress(InputError):
-            return kernel(*operands, epsilon=epsilon, also=_SUM if gives_sum else None)
+            return kernel(*operands, epsilon=epsilon, also=[_SUM] if gives_sum else [])
     total = match.call("Add", x, skip)
     result = _normalised(partial(match.call, plain), match, total)
     return [result, total] if gives_sum else result

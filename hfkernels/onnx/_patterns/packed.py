@@ -79,7 +79,7 @@ def _call(kernel: KernelCall, match: Match, *variables: str, **more: Any) -> Val
     settings = dict(match.attributes)
     require(settings.pop("axis", -1) in (-1, len(match.tensor("a").shape) - 1), "the norm spans several axes")
     require(not settings.pop("weight_prepacked", 0), "the weights are in the layout of another runtime")
-    also = 1 if settings.pop("gives_sum", False) else None
+    also = [1] if settings.pop("gives_sum", False) else []
     return kernel(*map(match.tensor, variables), also=also, **settings, **more)
 
 

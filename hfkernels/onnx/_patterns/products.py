@@ -1,19 +1,41 @@
-"""Matrix products, with what follows them."""
+"""Matrix products: with the Add that follows one, or three of the same rows."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
+import onnx_ir as ir
 from onnxscript.rewriter.pattern import Var
 
+from hfkernels._errors import InputError
 from hfkernels._graph import Value
 from hfkernels.onnx._patterns.rule import (
+    Group,
     KernelCall,
     Match,
     Rule,
+    Surroundings,
     both_orders,
     require,
 )
+from hfkernels.onnx._reading import op_id
 from hfkernels.onnx._views import reshaped
+
+#: Past this, a product's own tiles save more time than fewer dispatches do.
+_FEW_ROWS = 8
+
+
+def has_few_rows(x: Value) -> bool:
+    return math.prod(x.shape[:-1]) <= _FEW_ROWS
+
+
+def with_weights(group: Group, around: Surroundings) -> str | None:
+    """Passes over a group unless each of its products is by a weight."""
+    return None if all(_is_by_weight(node, around) for node in group.nodes if node.op_type == "MatMul") else ""
+
+
+def _is_by_weight(node: ir.Node, around: Surroundings) -> bool:
+    return op_id(node) == "ai.onnx.MatMul" and (weight := node.inputs[-1]) is not None and not around.varies(weight)
 
 
 def _linear_layers(op: Any) -> list[Any]:
@@ -31,4 +53,33 @@ def _run_linear(kernel: KernelCall, match: Match) -> Value:
     return kernel(x.reshape(rows, x.shape[-1]), weight, added).reshape(result)
 
 
-RULES = [Rule("ai.onnx.Gemm", "MatMul", 1, _linear_layers, _run_linear)]
+def _products(op: Any) -> list[Any]:
+    return [op.MatMul(Var("x"), Var("weight"))]
+
+
+def _take_siblings(group: Group, around: Surroundings) -> str | None:
+    others = [
+        node
+        for node in group.bound["x"].consumers()
+        if node is not group.last and _is_by_weight(node, around) and around.free_producer(node.outputs[0])
+    ][-2:]
+    if len(others) < 2:
+        return ""
+    group.nodes.update(others)
+    group.outputs += [node.outputs[0] for node in others]
+    group.bound.update(zip(("second", "third"), filter(None, (node.inputs[1] for node in others)), strict=True))
+    return with_weights(group, around)
+
+
+def _run_three(kernel: KernelCall, match: Match) -> Value:
+    x, *weights = map(match.tensor, ("x", "weight", "second", "third"))
+    if has_few_rows(x):
+        with suppress(InputError):
+            return kernel(x, *weights, also=[1, 2])
+    return [match.call("MatMul", x, weight) for weight in weights]
+
+
+RULES = [
+    Rule("ai.onnx.Gemm", "MatMul", 1, _linear_layers, _run_linear),
+    Rule("org.hfkernels.TripleMatMul", "MatMul", 0, _products, _run_three, _take_siblings),
+]

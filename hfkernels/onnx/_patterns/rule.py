@@ -16,7 +16,7 @@ from hfkernels._plan.onnx_inference import MAX_VALUE_ELEMENTS
 from hfkernels.onnx._kernels import OpKernel
 
 #: Takes inputs by the op's positions and attributes by name, and returns the first output.
-#: With `also=n`, it returns a list of the first output and the one at that position.
+#: With `also=[...]`, it returns a list of the first output and those at these positions.
 KernelCall = Callable[..., Value]
 #: The variables that stand for one number, which no feed reaches.
 NUMBERS = frozenset(
