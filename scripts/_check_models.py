@@ -1,7 +1,7 @@
 """Runs models here and in ONNX Runtime on the CPU, and prints a table of the differences.
 
 An error is the largest difference in an output, divided by that output's largest value. One above 1e-3 fails the run.
-docs/models.md has the bounds for Kokoro and for quantised files.
+docs/models.md has the bounds for Kokoro and for quantised files. For text generation, see `decoders --help`.
 """
 
 import argparse
@@ -131,10 +131,10 @@ def run_with_transformers(*arguments):
     return subprocess.run(command, env=environ, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def export(folder, names, pretrained=False):
+def export(folder, names, pretrained=False, script="_export_models.py", options=()):
     """Fill the folder, and return the names of the models: all that there are if `names` is empty."""
-    script = ROOT / "scripts" / "_export_models.py"
-    return run_with_transformers(script, folder, *names, *["--pretrained"] * pretrained).splitlines()[-1].split()
+    arguments = [folder, *names, *["--pretrained"] * pretrained, *options]
+    return run_with_transformers(ROOT / "scripts" / script, *arguments).splitlines()[-1].split()
 
 
 def export_errors(folder, name, shapes=2):

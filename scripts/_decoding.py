@@ -1,7 +1,5 @@
 """The loop that generates text, for the checks and the benchmark: each `present` output is fed back as `past`."""
 
-from types import SimpleNamespace
-
 import numpy as np
 
 import hfkernels
@@ -21,10 +19,13 @@ class Decoding:
         self.names = {each.name for each in session.inputs}
         self.mask, self.cache = None, {}
 
-    def start(self, batch):
-        self.mask = np.zeros((batch, 0), np.int64)
+    def start(self, batch, length=0):
+        """Begin with a cache of `length` tokens whose keys and values are zeros."""
+        self.mask = np.ones((batch, length), np.int64)
         for name, dtype, (_, heads, _, size) in self.pasts:
-            self.cache[name] = np.zeros((batch, heads, 0, size if isinstance(size, int) else self.head_size), dtype)
+            self.cache[name] = np.zeros(
+                (batch, heads, length, size if isinstance(size, int) else self.head_size), dtype
+            )
         if isinstance(self.session, hfkernels.onnx.Session):
             self.cache, self.fixed = (
                 {name: hfkernels.tensor(x) for name, x in feeds.items()} for feeds in (self.cache, self.fixed)
@@ -60,8 +61,13 @@ def generate(decoding, ids, mask, steps, forced=None):
     return np.stack(tokens, 1), np.stack(logits, 1)
 
 
-def like_ours(session):
-    """An ONNX Runtime session with the interface that `Decoding` uses."""
-    dtypes = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(int64)": "int64"}
-    inputs = [ValueInfo(x.name, dtypes[x.type], tuple(x.shape)) for x in session.get_inputs()]
-    return SimpleNamespace(inputs=inputs, run=lambda feeds: session.run(None, feeds))
+class OrtSession:
+    """An ONNX Runtime session with the part of our interface that `Decoding` uses."""
+
+    def __init__(self, session):
+        dtypes = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(int64)": "int64"}
+        self.session = session
+        self.inputs = [ValueInfo(each.name, dtypes[each.type], tuple(each.shape)) for each in session.get_inputs()]
+
+    def run(self, feeds):
+        return self.session.run(None, feeds)
