@@ -3,7 +3,7 @@
 pip install '.[onnx]' onnxruntime-genai torch transformers
 python examples/chat.py "Why is the sky blue?"
 
-The first run downloads 270 MB and builds the model with onnxruntime-genai. Later runs need only transformers' tokenizer.
+The first run downloads 270 MB and builds the model with onnxruntime-genai.
 """
 
 import argparse
