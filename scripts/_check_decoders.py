@@ -34,8 +34,10 @@ def first_layers(model, count, *, has_head=True):
         for at, value in enumerate(node.inputs):
             if value is not None and in_last.search(value.name) and not in_last.search(node.name):
                 node.replace_input_with(at, values.get(in_last.sub(rf"\1.{count - 1}", value.name), value))
-    while len(graph.outputs) > 1 + 2 * count:
-        graph.outputs.pop()
+    pasts = [feed for feed in graph.inputs if feed.name.startswith("past")]
+    for past, present in zip(pasts, list(graph.outputs)[1:], strict=True):
+        if int(past.name.split(".")[1]) >= count:
+            graph.outputs.remove(present)
     if not has_head:
         hidden = graph.outputs[0].producer().inputs[0]
         hidden.type, graph.outputs[0] = graph.outputs[0].type, hidden

@@ -35,10 +35,12 @@ def cut_down(shared, name):
     proto.graph.output[0].type.tensor_type.ClearField("shape")
     for weight in proto.graph.initializer:
         weight.dims[:] = [VOCABULARY if extent == words else extent for extent in weight.dims]
-    for constant in (node.attribute[0].t for node in proto.graph.node if node.op_type == "Constant"):
-        if constant.data_type == onnx.TensorProto.INT64:
-            values = onnx.numpy_helper.to_array(constant)
-            constant.CopyFrom(onnx.numpy_helper.from_array(np.where(values == words, VOCABULARY, values)))
+    for attribute in (each for node in proto.graph.node for each in node.attribute):
+        if attribute.i == words:
+            attribute.i = VOCABULARY
+        elif attribute.t.data_type == onnx.TensorProto.INT64:
+            values = onnx.numpy_helper.to_array(attribute.t)
+            attribute.t.CopyFrom(onnx.numpy_helper.from_array(np.where(values == words, VOCABULARY, values)))
     return runpy.run_path(str(shared / "skeleton.py"))["refill"](io.BytesIO(proto.SerializeToString()))
 
 
