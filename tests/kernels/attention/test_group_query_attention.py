@@ -97,6 +97,8 @@ NORMS = ["qNormWeightT", "kNormWeightT"]
     "case",
     [
         call([5, 3], 2, past=3, pairs=4, packed=True, more=NORMS, qk_norm_epsilon=0.5),
+        call([70, 3], 1, past=69, pairs=4, packed=True, more=NORMS),
+        call([70, 3], 1, past=69, pairs=8, more=["headSinkT"]),
         call([4], 1, past=3, size=7, pairs=3, more=NORMS),
         call([4], 2, past=2, size=7, pairs=3, rotary_interleaved=1, dtype="float16"),
         call([150], 20, past=130, more=["headSinkT"]),
