@@ -1,8 +1,8 @@
-"""Numbers that note on a tape what is done with them, so that it can be done again with other numbers.
+"""Numbers that note in a ledger what is done with them, so that it can be done again with other numbers.
 
 A `Symbol` stands in for an int or a float, in any code that asks for a number's type by `isinstance` or `__class__`.
-Arithmetic gives another symbol. A comparison gives a plain bool, and the tape notes which. Any other use, such as
-printing or hashing, *pins* the symbol: the tape notes its value. So other inputs for which the tape's steps have the
+Arithmetic gives another symbol. A comparison gives a plain bool, and the ledger notes which. Any other use, such as
+printing or hashing, *pins* the symbol: the ledger notes its value. So other inputs for which its steps have the
 same outcomes take the same path through that code.
 """
 
@@ -13,14 +13,14 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-MAX_TAPE_STEPS = 2048
+MAX_LEDGER_STEPS = 2048
 #: The bounds of an integer of which nothing is known. Those of a symbol that could pass them are not used.
 _FAR = 2**1024
 
 Operation = Callable[[Any, Any], Any]
 
 
-class TapeFull(Exception):
+class LedgerFull(Exception):
     """Too much depends on the symbols."""
 
 
@@ -39,7 +39,7 @@ def outcome_of(value: object) -> object:
     return value if value is None or isinstance(value, (bool, str)) else type(value)
 
 
-class Tape:
+class Ledger:
     """The steps that depend on the inputs, each once. The inputs take the first registers."""
 
     def __init__(self) -> None:
@@ -75,8 +75,8 @@ class Tape:
     def apply(self, operation: Operation, left: Any, right: Any, *, is_certain: bool = False) -> Any:
         """`is_certain` says that for any inputs the result is a number of the same type, so the step can wait."""
         self._uses += 1
-        if self._uses > 16 * MAX_TAPE_STEPS:
-            raise TapeFull
+        if self._uses > 16 * MAX_LEDGER_STEPS:
+            raise LedgerFull
         if (key := (operation, _identity(left), _identity(right))) not in self._results:
             try:
                 value = operation(_value(left), _value(right))
@@ -91,21 +91,21 @@ class Tape:
 
     def _add(self, operation: Operation, left: object, right: object, value: object) -> int:
         operands = self.register_of(left), self.register_of(right)
-        if len(self.steps) >= MAX_TAPE_STEPS:
-            raise TapeFull
+        if len(self.steps) >= MAX_LEDGER_STEPS:
+            raise LedgerFull
         self.steps.append(Step(operation, *operands, self.new_register(), outcome_of(value)))
         return self.steps[-1].result
 
 
 class Symbol:
-    """A number that depends on a tape's inputs."""
+    """A number that depends on a ledger's inputs."""
 
-    __slots__ = ("high", "is_pinned", "low", "multiple", "origin", "register", "tape", "value")
+    __slots__ = ("high", "is_pinned", "ledger", "low", "multiple", "origin", "register", "value")
 
     def __init__(
-        self, tape: Tape, value: Any, register: int | None, origin: tuple[Operation, Any, Any] | None = None
+        self, ledger: Ledger, value: Any, register: int | None, origin: tuple[Operation, Any, Any] | None = None
     ) -> None:
-        self.tape, self.value, self.register, self.origin = tape, value, register, origin
+        self.ledger, self.value, self.register, self.origin = ledger, value, register, origin
         self.is_pinned = False
         #: What holds of an integer for all inputs that pass the steps so far: its bounds, and what it is a multiple of.
         self.low, self.high, self.multiple = -_FAR, _FAR, 1
@@ -137,7 +137,7 @@ def pinned(value: Any) -> Any:
     """The number itself, with a step that admits no other."""
     if type(value := settled(value)) is not Symbol:
         return value
-    value.tape.apply(_spelling, value, None)
+    value.ledger.apply(_spelling, value, None)
     value.is_pinned = True
     return value.value
 
@@ -147,7 +147,7 @@ def lifted(operation: Operation, left: Any, right: Any, *, is_certain: bool = Fa
     left, right = settled(left), settled(right)
     symbol = left if type(left) is Symbol else right
     if type(symbol) is Symbol and all(side is None or isinstance(side, (int, float)) for side in (left, right)):
-        return symbol.tape.apply(operation, left, right, is_certain=is_certain)
+        return symbol.ledger.apply(operation, left, right, is_certain=is_certain)
     return operation(pinned(left), pinned(right))
 
 

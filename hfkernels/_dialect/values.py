@@ -192,7 +192,7 @@ def safe_quotient(left: int, right: int) -> float:
 
 
 def _plain_symbol(number: Value) -> Value:
-    """An exact quotient stays in integer arithmetic, where a tape knows its bounds."""
+    """An exact quotient stays in integer arithmetic, where a ledger knows its bounds."""
     operation, left, right = number.origin
     return left // right if operation is safe_quotient and left % right == 0 else lifted(_plain_first, number, None)
 

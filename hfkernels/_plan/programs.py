@@ -1,8 +1,8 @@
 """Plans for calls that differ only in some integers, without planning each.
 
-The planner runs once more with symbols in place of the integers that vary. Its tape then holds all that depends on
+The planner runs once more with symbols in place of the integers that vary. Its ledger then holds all that depends on
 them: the arithmetic, and the outcome of each test. For new integers, the same outcomes mean the same plan with new
-numbers in it. A step with another outcome forks to the rest of another tape, or leaves the call to the planner.
+numbers in it. A step with another outcome forks to the rest of another ledger, or leaves the call to the planner.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from operator import itemgetter
 from typing import Any
 
 from hfkernels._dialect import Symbol
-from hfkernels._dialect.symbols import Tape, outcome_of
+from hfkernels._dialect.symbols import Ledger, outcome_of
 from hfkernels._plan.bindings import Words
 from hfkernels._plan.values import Dispatch, IndexRange, Plan
 
@@ -25,43 +25,43 @@ Integers = tuple[int, ...]
 #: Plans the call that has these integers, some of which may be symbols.
 Planner = Callable[[Sequence[int]], Plan]
 
-#: A tape costs a few plans, so it is made only for a kind of call that was planned this often.
-_PLANS_BEFORE_A_TAPE = 3
-#: Tapes beyond this many must be earned by calls that they served.
-_TAPES_ON_TRUST = 12
-_MAX_TAPES = 64
+#: A ledger costs a few plans, so it is made only for a kind of call that was planned this often.
+_PLANS_BEFORE_A_LEDGER = 3
+#: Ledgers beyond this many must be earned by calls that they served.
+_LEDGERS_ON_TRUST = 12
+_MAX_LEDGERS = 64
 _MAX_DISPATCHES = 64
 
 
 class _Path:
-    """A tape from one of its steps on, and how to build its plan from the registers."""
+    """A ledger from one of its steps on, and how to build its plan from the registers."""
 
-    def __init__(self, tape: Tape, plan: Plan) -> None:
+    def __init__(self, ledger: Ledger, plan: Plan) -> None:
         self.builds: list[tuple[Callable[[Any], Any], Callable[[Any], Any], int]] = []
         self.forks: dict[tuple[int, object], _Path] = {}
-        built = self._build(plan, tape, {})
-        self.plan = tape.new_register(plan) if built is None else built
+        built = self._build(plan, ledger, {})
+        self.plan = ledger.new_register(plan) if built is None else built
         # Plain tuples unpack faster than named ones.
-        self.steps: list[tuple[Any, ...]] = [tuple(step) for step in tape.steps]
-        self.registers = tape.registers
+        self.steps: list[tuple[Any, ...]] = [tuple(step) for step in ledger.steps]
+        self.registers = ledger.registers
 
-    def _build(self, value: Any, tape: Tape, known: dict[object, int]) -> int | None:
+    def _build(self, value: Any, ledger: Ledger, known: dict[object, int]) -> int | None:
         """The register in which the value will be built, or None if it holds no symbol."""
         if type(value) is Symbol:
-            return tape.register_of(value)
+            return ledger.register_of(value)
         if (taken := _taken_apart(value)) is None:
             return None
         make, parts = taken
-        found = [self._build(part, tape, known) for part in parts]
+        found = [self._build(part, ledger, known) for part in parts]
         if all(each is None for each in found):
             return None
         # Equal layouts and bindings are common. Others would have to be compared by more than their parts.
         is_shared = not isinstance(value, (dict, Dispatch, Plan))
         key = is_shared and (type(value), tuple(found), *[p for p, at in zip(parts, found, strict=True) if at is None])
         if not is_shared or key not in known:
-            sources = [tape.new_register(part) if at is None else at for part, at in zip(parts, found, strict=True)]
+            sources = [ledger.new_register(part) if at is None else at for part, at in zip(parts, found, strict=True)]
             fetch = itemgetter(*sources) if len(sources) > 1 else itemgetter(slice(sources[0], sources[0] + 1))
-            known[key] = tape.new_register()
+            known[key] = ledger.new_register()
             self.builds.append((make, fetch, known[key]))
         return known[key]
 
@@ -83,7 +83,7 @@ class _Path:
         return None
 
     def graft(self, other: _Path) -> None:
-        """Add a whole tape at the first step where its outcome is a new one."""
+        """Add a whole ledger at the first step where its outcome is a new one."""
         path, steps = self, other.steps
         while True:
             at = next(at for at, (ours, theirs) in enumerate(zip(path.steps, steps, strict=False)) if ours != theirs)
@@ -115,21 +115,21 @@ def _taken_apart(value: Any) -> tuple[Callable[[Any], Any], Sequence[Any]] | Non
 
 
 class _Program:
-    """The tapes for one choice of which integers are constant, and which always equal another."""
+    """The ledgers for one choice of which integers are constant, and which always equal another."""
 
     def __init__(self, first: Integers, sources: list[int]) -> None:
         #: For each integer, where its value is in the call's integers followed by `first`.
         self.first, self.sources = first, sources
         self.inputs = [at for at, source in enumerate(sources) if source == at]
         self.root: _Path | None = None
-        self.tapes = 0
+        self.ledgers = 0
         self._fetch = itemgetter(*sources) if len(sources) > 1 else lambda both: tuple(both[at] for at in sources)
 
     def admits(self, integers: Integers) -> bool:
         return bool(self._fetch(integers + self.first) == integers)
 
     def widened(self, integers: Integers) -> _Program:
-        """A program without tapes, which admits these integers too."""
+        """A program without ledgers, which admits these integers too."""
         count, firsts, sources = len(integers), dict[object, int](), []
         for at, (source, before, value) in enumerate(zip(self.sources, self.first, integers, strict=True)):
             is_constant = source >= count
@@ -139,15 +139,15 @@ class _Program:
                 sources.append(firsts.setdefault((None if is_constant else source, before, value), at))
         return _Program(self.first, sources)
 
-    def add_tape(self, integers: Integers, planner: Planner, expected: Plan) -> None:
-        tape, inputs = Tape(), [integers[at] for at in self.inputs]
+    def add_ledger(self, integers: Integers, planner: Planner, expected: Plan) -> None:
+        ledger, inputs = Ledger(), [integers[at] for at in self.inputs]
         both: list[Any] = [*integers, *self.first]
-        for at, symbol in zip(self.inputs, tape.inputs(inputs), strict=True):
+        for at, symbol in zip(self.inputs, ledger.inputs(inputs), strict=True):
             both[at] = symbol
         plan = planner([both[source] for source in self.sources])
         pairs = zip(plan.dispatches, expected.dispatches, strict=True)
         dispatches = tuple(replace(ours, wgsl=theirs.wgsl, source_map=theirs.source_map) for ours, theirs in pairs)
-        path = _Path(tape, replace(plan, dispatches=dispatches))
+        path = _Path(ledger, replace(plan, dispatches=dispatches))
         is_same_text = [each.wgsl for each in plan.dispatches] == [each.wgsl for each in expected.dispatches]
         if not is_same_text or contents_of(path.run(inputs)) != contents_of(expected):
             raise ValueError("some code told a symbol from a number")
@@ -155,7 +155,7 @@ class _Program:
             self.root = path
         else:
             self.root.graft(path)
-        self.tapes += 1
+        self.ledgers += 1
 
 
 def contents_of(plan: Plan | None) -> list[object]:
@@ -170,11 +170,11 @@ class Replanner:
         self._program: _Program | None = None
         self._lock = threading.Lock()
         self._shaders: set[int] = set()
-        #: How many calls the planner planned, for how many of those a tape was tried, and how many the tapes served.
-        self.planned = self.taped = self.served = 0
+        #: How many calls the planner planned, for how many a ledger was tried, and how many the ledgers served.
+        self.planned = self.tried = self.served = 0
 
     def quick_plan(self, integers: Integers) -> Plan | None:
-        """The plan, if a tape fits these integers."""
+        """The plan, if a ledger fits these integers."""
         program = self._program
         if program is None or program.root is None or not program.admits(integers):
             return None
@@ -186,9 +186,9 @@ class Replanner:
         return plan
 
     def full_plan(self, integers: Integers, planner: Planner) -> Plan:
-        """The planner's plan or error. If more calls like this one are likely, it also makes a tape."""
+        """The planner's plan or error. If more calls like this one are likely, it also makes a ledger."""
         plan = planner(integers)
-        # A thread that finds another at work goes on without a tape.
+        # A thread that finds another at work goes on without a ledger.
         if self._lock.acquire(blocking=False):
             try:
                 self._learn(integers, planner, plan)
@@ -199,18 +199,18 @@ class Replanner:
     def _learn(self, integers: Integers, planner: Planner, plan: Plan) -> None:
         self.planned += 1
         program = self._program or _Program(integers, [len(integers) + at for at in range(len(integers))])
-        if program.tapes >= _MAX_TAPES or not program.admits(integers):
+        if program.ledgers >= _MAX_LEDGERS or not program.admits(integers):
             program = program.widened(integers)
         self._program = program
 
-        # A kernel that writes an extent into its shader would need a tape for each.
+        # A kernel that writes an extent into its shader would need a ledger for each.
         shaders = hash(tuple(dispatch.wgsl for dispatch in plan.dispatches))
         is_familiar = shaders in self._shaders
-        self._shaders = {shaders} if len(self._shaders) >= _MAX_TAPES else self._shaders | {shaders}
-        is_earned = self.taped < _TAPES_ON_TRUST + self.served // 2 or self.planned.bit_count() == 1
+        self._shaders = {shaders} if len(self._shaders) >= _MAX_LEDGERS else self._shaders | {shaders}
+        is_earned = self.tried < _LEDGERS_ON_TRUST + self.served // 2 or self.planned.bit_count() == 1
         is_small = len(plan.dispatches) <= _MAX_DISPATCHES
-        if program.inputs and is_familiar and is_earned and is_small and self.planned >= _PLANS_BEFORE_A_TAPE:
-            self.taped += 1
-            # Whatever keeps a tape from being made, the call has its plan.
+        if program.inputs and is_familiar and is_earned and is_small and self.planned >= _PLANS_BEFORE_A_LEDGER:
+            self.tried += 1
+            # Whatever keeps a ledger from being made, the call has its plan.
             with suppress(Exception):
-                program.add_tape(integers, planner, plan)
+                program.add_ledger(integers, planner, plan)

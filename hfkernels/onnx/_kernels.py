@@ -1,7 +1,7 @@
 """A node as a call of its op's kernel, whose manifest says where each input and attribute goes."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -12,7 +12,7 @@ from hfkernels._api.operators import Arguments, Operator
 from hfkernels._errors import InputError
 from hfkernels._graph import Compute, Context, Use, Value
 from hfkernels._plan.adaptation import refused_dtypes, takes_int32_for_int64
-from hfkernels._plan.onnx_mapping import NodeCall, mapping_with_schema, mapping_without_schema
+from hfkernels._plan.onnx_mapping import NodeCall, OnnxMapping, mapping_with_schema, mapping_without_schema
 from hfkernels.onnx._contrib import SIGNATURES
 from hfkernels.onnx._reading import dtype_of, positional_proto
 
@@ -22,6 +22,37 @@ _DECIDE_SHAPES = frozenset(
     | {"K", "limit", "output_shape", "pads", "repeats", "scales", "shape", "size", "sizes", "split", "start", "starts"}
     | {"steps"}
 )
+_MAX_NODES = 256
+
+
+class _PositionalCall(NamedTuple):
+    #: Each input port, and the position of its value.
+    inputs: list[tuple[str, int]]
+    args: dict[str, Any]
+    attrs: dict[str, Any]
+    #: The port of each of the node's outputs.
+    outputs: list[str | None]
+
+
+class _MappedNode:
+    """A node whose values are named by position. It is mapped once, unless an input's contents go into the call."""
+
+    def __init__(self, mapping: OnnxMapping, proto: onnx.NodeProto) -> None:
+        self._mapping, self._proto = mapping, proto
+        self._kept: _PositionalCall | None = None
+
+    def call(self, inputs: Sequence[Value]) -> _PositionalCall:
+        if self._kept:
+            return self._kept
+        proto = self._proto
+        arrays = {name: each for name, each in zip(proto.input, inputs, strict=True) if isinstance(each, np.ndarray)}
+        named = self._mapping.from_node(proto, arrays)
+        sources = [(port, _position(name)) for port, name in named.inputs.items()]
+        ports = {name: port for port, name in named.outputs.items()}
+        call = _PositionalCall(sources, named.args, named.attrs, [ports.get(name) for name in proto.output])
+        if len(sources) == sum(map(bool, proto.input)):
+            self._kept = call
+        return call
 
 
 class OpKernel:
@@ -35,6 +66,7 @@ class OpKernel:
             self.mapping = mapping_with_schema(self.contract, schema)
         #: Whether the kernel must run before the size of an output is known.
         self.measures = bool(self.contract.sidecar.measures)
+        self._nodes: dict[object, _MappedNode] = {}
 
     def __call__(
         self,
@@ -46,9 +78,16 @@ class OpKernel:
         **attributes: Any,
     ) -> list[Value]:
         """`into` has, for each output, the tensor to write it into or None."""
-        names = ["" if value is None else f"i{at}" for at, value in enumerate(inputs)]
-        wanted = ["" if at in unwanted else f"o{at}" for at in range(len(into) or outputs)]
-        node = onnx.helper.make_node("", names, wanted, **attributes)
+        given = tuple([value is not None for value in inputs])
+        key = (given, len(into) or outputs, tuple(unwanted), repr(attributes))
+        if (node := self._nodes.get(key)) is None:
+            names = [f"i{at}" if is_given else "" for at, is_given in enumerate(given)]
+            wanted = ["" if at in unwanted else f"o{at}" for at in range(len(into) or outputs)]
+            node = _MappedNode(self.mapping, onnx.helper.make_node("", names, wanted, **attributes))
+            if all(map(_is_spelled_out, attributes.values())):
+                if len(self._nodes) >= _MAX_NODES:
+                    self._nodes.clear()
+                self._nodes[key] = node
         return self._call(context, node, inputs, outputs=into)
 
     def compute(self, node: ir.Node, narrowed: Collection[int] = ()) -> Compute:
@@ -58,26 +97,22 @@ class OpKernel:
         for attribute in proto.attribute:
             if attribute.name == "output_dtype" and attribute.name in self.mapping.attributes:
                 attribute.i = attribute.i or int(node.outputs[0].dtype or 0)
-        return lambda context, inputs: self._call(context, proto, inputs, narrowed)
+        mapped = _MappedNode(self.mapping, proto)
+        return lambda context, inputs: self._call(context, mapped, inputs, narrowed)
 
     def _call(
         self,
         context: Context,
-        node: onnx.NodeProto,
+        node: _MappedNode,
         inputs: Sequence[Value],
         narrowed: Collection[int] = (),
         outputs: Sequence[Value] = (),
     ) -> list[Value]:
-        values = dict(zip(node.input, inputs, strict=True))
-        call = self.mapping.from_node(node, {name: v for name, v in values.items() if isinstance(v, np.ndarray)})
-        given = {port: values[name] for port, name in call.inputs.items()}
-        for port, name in call.inputs.items():
-            if _position(name) in narrowed:
-                given[port] = context.narrowed(given[port], port)
-        targets = {port: outputs[_position(name)] if outputs else None for port, name in call.outputs.items()}
-        results = context.call(self.operator, Arguments(given, call.args, call.attrs, targets))
-        made = {name: results[port] for port, name in call.outputs.items()}
-        return [made.get(name) for name in node.output]
+        sources, args, attrs, made = node.call(inputs)
+        given = {port: context.narrowed(inputs[at], port) if at in narrowed else inputs[at] for port, at in sources}
+        targets = {port: outputs[at] if outputs else None for at, port in enumerate(made) if port}
+        results = context.call(self.operator, Arguments(given, args, attrs, targets))
+        return [results[port] if port else None for port in made]
 
     def uses(self, count: int) -> list[Use]:
         """What the kernel needs of each of a node's `count` inputs."""
@@ -133,6 +168,12 @@ class OpKernel:
         slots = [*self.mapping.inputs, *[None] * len(sizes)]
         stand_ins = {f"i{at}": np.zeros(1 if slots[at] else min(size, 1)) for at, size in enumerate(sizes)}
         return self.mapping.from_node(positional_proto(node), stand_ins)
+
+
+def _is_spelled_out(value: object) -> bool:
+    """Whether its `repr` tells it from every other value. That of an array does not."""
+    items = value if isinstance(value, (list, tuple)) else [value]
+    return all(item is None or type(item) in (int, float, bool, str) for item in items)
 
 
 def _position(name: str) -> int:

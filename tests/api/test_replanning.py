@@ -1,4 +1,4 @@
-"""A plan that comes from a tape is the planner's own, and so is every error."""
+"""A plan that comes from a ledger is the planner's own, and so is every error."""
 
 import json
 import random
@@ -43,7 +43,7 @@ def outcome(plan, *args, **named):
 
 
 class Comparison:
-    """Plans each call both ways, and counts those that a tape served."""
+    """Plans each call both ways, and counts those that a ledger served."""
 
     def __init__(self, contract, capabilities=NATIVE_DEVICE):
         self.contract, self.capabilities, self.plans, self.served = contract, capabilities, Plans(contract), 0
@@ -190,17 +190,17 @@ def test_repeat_groups_and_rejected_variants_are_followed():
     assert comparison.served > 70
 
 
-def test_tapes_that_serve_no_call_are_given_up_and_not_hoarded(monkeypatch):
-    monkeypatch.setattr(programs, "_MAX_TAPES", 4)
+def test_ledgers_that_serve_no_call_are_given_up_and_not_hoarded(monkeypatch):
+    monkeypatch.setattr(programs, "_MAX_LEDGERS", 4)
     plans = Plans(with_uniform("shapes.x[0]|string|length"))
     for length in range(1, 200):
         plans.plan(call := call_type(Request({"x": of(length)})), None, {})
     replanner = plans.replanner((replanning.split(call, None)[0],))
-    assert replanner.taped < 20
-    assert replanner._program.tapes <= 4
+    assert replanner.tried < 20
+    assert replanner._program.ledgers <= 4
 
 
-def test_threads_share_the_tapes():
+def test_threads_share_the_ledgers():
     plans = Plans(with_uniform("shapes.x[0] * 3 if shapes.x[0] % 4 else shapes.x[1]", "u32"))
 
     def word(length):
