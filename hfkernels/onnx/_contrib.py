@@ -21,7 +21,7 @@ SIGNATURES = {
         (
             "GroupQueryAttention",
             "query key value past_key past_value seqlens_k total_sequence_length cos_cache sin_cache position_ids "
-            "attention_bias head_sink k_scale v_scale q_norm_weight k_norm_weight",
+            "attention_bias head_sink k_scale v_scale q_norm_weight k_norm_weight query_seqlens",
             "output present_key present_value output_qk",
         ),
         # The inputs after `bias`, and the second output, are those of our kernel, for the fusion with a norm.

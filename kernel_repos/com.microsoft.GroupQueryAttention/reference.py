@@ -37,7 +37,7 @@ def reference(inputs, attrs):
     lengths, tokens = inputs["seqlensKT"].reshape(-1) + 1, inputs["queryT"].shape[1]
     own = np.maximum(lengths - tokens, 0)[:, None] + np.arange(tokens)
     positions = inputs.get("positionIdsT", own)
-    query, *new = new_heads(inputs, attrs, positions if own[:, 0].any() else positions[0, 0] + own)
+    query, *new = new_heads(inputs, attrs, positions if own[:, :1].any() else positions[:1, :1] + own)
     caches = []
     for name, rows in zip(("pastKeyT", "pastValueT"), new, strict=True):
         past = inputs.get(name, rows[:, :, :0]).astype(np.float64)
