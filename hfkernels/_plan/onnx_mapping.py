@@ -96,7 +96,8 @@ class OnnxMapping:
             if not value or (slot is None and value in constants and not constants[value].size):
                 continue
             if slot is None:
-                raise InputError(f"{self.contract.op_id} has no place for input {position} of the node, {value!r}")
+                name = _formal_name(self.schema.inputs, position, value)
+                raise InputError(f"{self.contract.op_id} has no place for input {position} of the node, {name!r}")
             if slot.kind == "input":
                 call.inputs[slot.name] = value
             elif value in constants:
@@ -116,7 +117,8 @@ class OnnxMapping:
         for position, value in enumerate(node.output):
             port = self.outputs[position] if position < len(self.outputs) else None
             if value and port is None:
-                raise InputError(f"{self.contract.op_id} has no output for position {position} of the node, {value!r}")
+                name = _formal_name(self.schema.outputs, position, value)
+                raise InputError(f"{self.contract.op_id} has no output for position {position} of the node, {name!r}")
             if value and port:
                 call.outputs[port] = value
         return call
@@ -206,6 +208,10 @@ def _place(ports: Mapping[str, Port], formals: Sequence[Any], taken: Mapping[int
         if placed[at] is None and at not in taken and left:
             placed[at] = left.pop(0)
     return tuple(placed)
+
+
+def _formal_name(formals: Sequence[Any], position: int, fallback: str) -> str:
+    return str(formals[position].name) if position < len(formals) else fallback
 
 
 def _trimmed(names: list[str]) -> list[str]:

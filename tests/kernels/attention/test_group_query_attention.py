@@ -205,3 +205,15 @@ def test_bad_calls_are_explained(changes, attrs, message):
     inputs |= {name: sample(*each) if isinstance(each, tuple) else each for name, each in changes.items()}
     with pytest.raises(InputError, match=re.escape(message)):
         kernel(OP).run({name: each for name, each in inputs.items() if each is not None}, usual | attrs)
+
+
+@pytest.mark.parametrize(("side", "name"), [("input", "query_seqlens"), ("output", "output_qk")])
+def test_a_port_that_the_kernel_lacks_is_refused_by_name(side, name):
+    model, _ = as_model(*call([2], 2))
+    node = model.graph.node[0]
+    if side == "input":
+        node.input[-1] = "seqlens_k"
+    else:
+        node.output.append("scores")
+    with pytest.raises(hfkernels.onnx.UnsupportedModelError, match=name):
+        hfkernels.onnx.prepare(model)
