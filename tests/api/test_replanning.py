@@ -1,10 +1,12 @@
 """A plan that comes from a ledger is the planner's own, and so is every error."""
 
 import json
+import math
 import random
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from operator import add, floordiv, mod, mul, sub
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +18,18 @@ from hfkernels import KernelError
 from hfkernels._api import replanning
 from hfkernels._api.calls import CallType
 from hfkernels._api.kernel import operator_of
-from hfkernels._api.operators import Arguments
+from hfkernels._api.operators import Arguments, Operator
 from hfkernels._api.replanning import Plans, arrays_of
+from hfkernels._api.tuning import Entry, SizeClass, Tuning
 from hfkernels._artifact import builtin_ids
 from hfkernels._contract import load_contract
+from hfkernels._dialect.symbols import Ledger, Symbol, calculated
 from hfkernels._dtypes import TensorType
+from hfkernels._gpu import open_device
 from hfkernels._plan import Capabilities, Request, plan_call, programs
 from hfkernels._plan.programs import contents_of
+
+EMPTY_SHADER = DECLARATIONS + "@compute @workgroup_size(1) fn main() {}"
 
 
 class Device(NamedTuple):
@@ -158,6 +165,25 @@ def test_any_formula_gives_the_planners_value():
     assert served_of_formulas(0, 60) > 100
 
 
+def test_what_is_known_of_a_symbol_holds_for_its_value():
+    rng = random.Random(0)
+    for _ in range(400):
+        values = [rng.randint(-5, 40), rng.randint(1, 2**15)]
+        constants = [(each, each) for each in (-3, 0, 1, 2, 4, 6, 64)]
+        made = list(zip(Ledger().inputs(values), values, strict=True))
+        for _ in range(8):
+            (left, a), (right, b) = rng.sample([rng.choice(made), rng.choice(made + constants)], 2)
+            assert (left < right, left == right) == (a < b, a == b)
+            operation = rng.choice([add, sub, mul, min, max, *[floordiv, mod] * (b != 0)])
+            result, value = calculated(operation, left, right), operation(a, b)
+            if type(result) is Symbol:
+                assert result.low <= value <= result.high
+                assert math.gcd(value, result.multiple) == result.multiple
+                made.append((result, value))
+            else:
+                assert result == value
+
+
 def test_a_growing_extent_is_planned_a_few_times(monkeypatch):
     planned, operator = [], operator_of(kernel("Concat"))
     monkeypatch.setattr(replanning, "plan_call", lambda *args, **named: planned.append(1) or plan_call(*args, **named))
@@ -188,6 +214,14 @@ def test_repeat_groups_and_rejected_variants_are_followed():
         words = [struct.unpack_from("<i", each.bindings[2].uniform)[0] for each in dispatches]
         assert words == [length - 30 * at for at in range(-(-length // 16))]
     assert comparison.served > 70
+
+
+def test_a_tuning_applies_to_its_size_class_alone(tmp_path):
+    operator = Operator(contract(variant("first"), variant("second"), template=EMPTY_SHADER), None)
+    calls = SizeClass({"x": "float32[32]", "y": "float32[32]"}, "first")
+    operator.tuning = Tuning(tmp_path, [Entry(open_device().name, "", "", calls, "second", {}, "", 2.0)])
+    variants = [operator.prepare(Arguments({"x": of(length)})).plan.variant for length in range(1, 50)]
+    assert variants == ["second" if 16 < length <= 32 else "first" for length in range(1, 50)]
 
 
 def test_ledgers_that_serve_no_call_are_given_up_and_not_hoarded(monkeypatch):
