@@ -22,6 +22,8 @@ _DLPACK_HOST_DEVICES = (1, 3)
 # NumPy's own limits, which hold for empty arrays too.
 _MAX_AXES = 64
 _MAX_ELEMENTS = 2**60
+#: Python looks through this many values more quickly than NumPy starts.
+_FEW_VALUES = 64
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -122,6 +124,9 @@ def as_carrier(array: Array) -> Array:
 
 def value_range(array: Array) -> tuple[int, int]:
     """The least and greatest of a non-empty array of integers."""
+    if array.size <= _FEW_VALUES:
+        values = array.ravel().tolist()
+        return min(values), max(values)
     rows = array.reshape(-1) if array.flags.c_contiguous else array.swapaxes(0, array.shape.index(max(array.shape)))
     row_bytes = rows.nbytes // len(rows)
     ranges = map_slices(lambda part: (int(rows[part].min()), int(rows[part].max())), len(rows), row_bytes)

@@ -69,13 +69,15 @@ class Fragment(NamedTuple):
     growths: dict[int, Growth] | None = None
 
 
-def fragment_of(step: Step, inputs: Sequence[Value], store: Store) -> Fragment:
+def fragment_of(step: Step, inputs: Sequence[Value], context: Context) -> Fragment:
     """Call the step's computation on stand-ins. `inputs` has a value or a placeholder for each of `step.names`."""
-    if not isinstance(step, FixedStep):
-        return _Tracer(step, store).fragment(inputs)
-    values = Values({}, {name: map_leaves(_hollow, each) for name, each in zip(step.names, inputs, strict=True)})
-    step.run(Context(store, {}), values)
-    outputs = [values.get(name) for name in step.outputs]
+    if type(step) is not FixedStep:
+        return _Tracer(step, context.store).fragment(inputs)
+    values = Values({}, {})
+    for name, each in zip(step.names, inputs, strict=True):
+        values[name] = each if type(each) is np.ndarray else map_leaves(_hollow, each)
+    step.run(context, values)
+    outputs = list(map(values.get, step.outputs))
     return Fragment(outputs, list(map(key_of, outputs)))
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hfkernels._api.tensor import Tensor, device_layout_of
-from hfkernels._graph.context import Store
+from hfkernels._graph.context import Context, Store
 from hfkernels._graph.fragment import Fragment, fragment_of, key_of
 from hfkernels._graph.graph import Value, leaves
 from hfkernels._graph.steps import Step
@@ -109,7 +109,7 @@ class Solver:
         """None if the values of a register are no longer equal."""
         solution = Solution(last.partition, last.values.copy(), last.keys.copy(), last.fragments.copy())
         values, keys, fragments = solution.values, solution.keys, solution.fragments
-        changed = 0
+        context, changed = Context(self._store, {}), 0
 
         def fill(outputs: Sequence[_Output], new_values: Sequence[Value], new_keys: Sequence[Hashable]) -> bool:
             nonlocal changed
@@ -127,7 +127,7 @@ class Solver:
         for at, kind in enumerate(last.partition.kinds):
             if kind.touched & changed:
                 if kind.read & changed:
-                    fragments[at] = fragment_of(kind.step, [values[each] for each in kind.inputs], self._store)
+                    fragments[at] = fragment_of(kind.step, [values[each] for each in kind.inputs], context)
                 if not fill(kind.outputs, fragments[at].outputs, fragments[at].keys):
                     return None
         return solution
@@ -155,6 +155,7 @@ class Solver:
         partition.inputs = list(map(fill, self._inputs, inputs, input_keys))
         kinds: dict[Hashable, int] = {}
         known: dict[Hashable, Fragment] = {}
+        context = Context(self._store, {})
         for step, signature, sources in zip(self.steps, self._signatures, self.reads, strict=True):
             read = tuple([registers[source] for source in sources])
             at = kinds.setdefault((signature, read), len(kinds))
@@ -165,7 +166,7 @@ class Solver:
             else:
                 call = (signature, *[keys[each] for each in read])
                 if call not in known:
-                    known[call] = fragment_of(step, [solution.values[each] for each in read], self._store)
+                    known[call] = fragment_of(step, [solution.values[each] for each in read], context)
                 solution.fragments.append(known[call])
                 outputs = list(map(fill, step.outputs, known[call].outputs, known[call].keys))
                 partition.kinds.append(_Kind(step, read, outputs, _bits(read), _bits([*read, *dict(outputs)])))

@@ -13,7 +13,7 @@ from hfkernels._api.recording import untraced
 from hfkernels._api.tensor import Tensor
 from hfkernels._errors import InputError
 from hfkernels._graph.context import Context
-from hfkernels._graph.graph import TENSOR_TYPES, Fusion, Node, Use, Value, leaves, map_leaves
+from hfkernels._graph.graph import TENSOR_TYPES, Fusion, Node, Use, Value, map_leaves
 from hfkernels._graph.journal import Place, StepReport
 from hfkernels._plan.onnx_inference import may_decide_shapes
 
@@ -109,14 +109,17 @@ class NodeStep(Step):
             results = self._results(context, inputs, values)
         except InputError as error:
             raise InputError(f"{self.label}: {error}") from error
-        values.update((name, results[at]) for at, name in enumerate(self.outputs) if name)
+        for at, name in enumerate(self.outputs):
+            if name:
+                values[name] = results[at]
 
     def _results(self, context: Context, inputs: list[Value], values: Values) -> Sequence[Value]:
         return self._by_compute(context, inputs)
 
     def _by_compute(self, context: Context, inputs: list[Value]) -> Sequence[Value]:
         assert self.node.compute is not None
-        self._report(context, self.node.op_id, self._place(), self.node.note)
+        if context.journal:
+            self._report(context, self.node.op_id, self._place(), self.node.note)
         return self.node.compute(context, self._with_host_inputs(context, inputs))
 
     def _place(self) -> Place:
@@ -125,6 +128,8 @@ class NodeStep(Step):
         return "kernel" if Use.DATA in self.node.uses or Use.SHAPE not in self.node.uses else "host"
 
     def _with_host_inputs(self, context: Context, inputs: list[Value]) -> list[Value]:
+        if Tensor not in map(type, inputs):
+            return inputs
         uses = zip(inputs, self.node.uses, strict=True)
         return [context.on_host(value) if use is Use.HOST else value for value, use in uses]
 
@@ -135,21 +140,20 @@ class HostStep(NodeStep):
     def _results(self, context: Context, inputs: list[Value], values: Values) -> Sequence[Value]:
         if self.node.host is None:
             return super()._results(context, inputs, values)
-        self._report(context, self.node.op_id, "host", f"by {self.node.host.by}")
-        return self.node.host([context.on_host(value) for value in inputs])
+        if context.journal:
+            self._report(context, self.node.op_id, "host", f"by {self.node.host.by}")
+        return self.node.host(_on_host(context, inputs))
 
     def _is_heavy(self, context: Context, inputs: list[Value]) -> bool:
         assert self.node.host is not None
-        if any(math.prod(each.shape) > MAX_HOST_ELEMENTS for each in leaves(tuple(inputs))):
-            return True
-        return self.node.host.work_of([context.on_host(value) for value in inputs]) > MAX_HOST_ELEMENTS
+        return _has_large(inputs) or self.node.host.work_of(_on_host(context, inputs)) > MAX_HOST_ELEMENTS
 
 
 class ListStep(HostStep):
     """A node without a kernel that works out a shape or the like from feeds. It never takes on heavy work."""
 
     def _results(self, context: Context, inputs: list[Value], values: Values) -> Sequence[Value]:
-        if any(math.prod(each.shape) > MAX_HOST_ELEMENTS for each in leaves(tuple(inputs))):
+        if _has_large(inputs):
             raise InputError(f"{self.node.obstacles[0]}, and the host takes at most {MAX_HOST_ELEMENTS:,} values")
         return super()._results(context, inputs, values)
 
@@ -158,8 +162,7 @@ class FeedStep(HostStep):
     """Arithmetic on fed integers that only the host reads, such as the sum of a mask. Heavy work goes to kernels."""
 
     def _results(self, context: Context, inputs: list[Value], values: Values) -> Sequence[Value]:
-        is_heavy = any(math.prod(each.shape) > MAX_HOST_ELEMENTS for each in inputs if each is not None)
-        if is_heavy or self._is_heavy(context, inputs := [context.on_host(value) for value in inputs]):
+        if _has_large(inputs) or self._is_heavy(context, inputs := _on_host(context, inputs)):
             results = self._by_compute(Context(context.store, {}, context.journal), inputs)
         else:
             results = super()._results(context, inputs, values)
@@ -248,6 +251,17 @@ class FusedStep(Step):
                 context.journal.reports[self.parts[-1]].note = f"not fused into {self.fusion.op_id}: {error}"
             for name in self._inner:
                 values.pop(name, None)
+
+
+def _has_large(inputs: Sequence[Value]) -> bool:
+    for each in inputs:
+        if _has_large(each) if type(each) is tuple else each is not None and math.prod(each.shape) > MAX_HOST_ELEMENTS:
+            return True
+    return False
+
+
+def _on_host(context: Context, inputs: list[Value]) -> list[Value]:
+    return list(map(context.on_host, inputs)) if Tensor in map(type, inputs) else inputs
 
 
 def _signature(own: Hashable | None, names: Sequence[str], parts: Sequence[NodeStep]) -> Hashable | None:

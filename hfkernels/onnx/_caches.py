@@ -18,6 +18,8 @@ from hfkernels.onnx._shortcuts import transposed_view
 KernelOf = Callable[[str], OpKernel]
 _ROWS = 2
 _HEADS_FIRST = [0, 2, 1, 3]
+#: The positions of the past keys and values among an op's inputs.
+_PASTS = {"ai.onnx.Attention": [4, 5], "com.microsoft.GroupQueryAttention": [3, 4]}
 
 
 def with_cache(
@@ -28,20 +30,28 @@ def with_cache(
     Where shapes rule out the quick way, it calls `plain`, which also gives the errors.
     """
     op, attributes = op_id(node), attributes_of(node)
-    is_append = op == "ai.onnx.Concat" and len(node.inputs) == 2 and _are_caches(node, [0], [0])
-    if is_append and not _is_fixed(node.inputs[0], attributes["axis"]) and not _is_constant(node.inputs[1]):
-        return partial(_concat, kernel_of("TensorScatter"), plain, attributes["axis"]), uses
     if op == "ai.onnx.Attention" and not any(each.name for each in node.outputs[3:]):
         # The node's own opset may lack the input that counts the keys.
         kernel = kernel_of("Attention")
-        if _are_caches(node, [4, 5], [1, 2]):
+        if extends_cache(node):
             return partial(_attention_with_past, kernel, kernel_of, plain, attributes), uses
         if not any(node.inputs[4:]) and not any(each.name for each in node.outputs[1:]):
             return partial(_attention, kernel, attributes), uses
-    if op == "com.microsoft.GroupQueryAttention" and _are_caches(node, [3, 4], [1, 2]):
+    elif op == "ai.onnx.Concat" and extends_cache(node):
+        return partial(_concat, kernel_of("TensorScatter"), plain, attributes["axis"]), uses
+    elif op == "com.microsoft.GroupQueryAttention" and extends_cache(node):
         # Where each sequence ends decides which rows are written.
         return partial(_grouped_attention, kernel, plain, attributes), [*uses[:5], Use.HOST, Use.HOST, *uses[7:]]
     return None
+
+
+def extends_cache(node: ir.Node) -> bool:
+    if op_id(node) != "ai.onnx.Concat":
+        return op_id(node) in _PASTS and _are_caches(node, _PASTS[op_id(node)], [1, 2])
+    if len(node.inputs) != 2 or _is_constant(node.inputs[1]) or not _are_caches(node, [0], [0]):
+        return False
+    axis = node.attributes.get("axis")
+    return axis is not None and isinstance(axis.value, int) and not _is_fixed(node.inputs[0], axis.value)
 
 
 def _are_caches(node: ir.Node, pasts: Sequence[int], presents: Sequence[int]) -> bool:

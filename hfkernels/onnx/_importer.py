@@ -14,7 +14,7 @@ from hfkernels._errors import InputError
 from hfkernels._graph import Branch, Compute, Context, Graph, Loop, Node, Obstacle, Use, Value, oversized_weight
 from hfkernels._plan.onnx_inference import MAX_VALUE_ELEMENTS, may_decide_shapes
 from hfkernels.onnx import _control, _definitions, _tables, _variadic, _weights
-from hfkernels.onnx._caches import with_cache
+from hfkernels.onnx._caches import extends_cache, with_cache
 from hfkernels.onnx._contrib import contrib_function
 from hfkernels.onnx._fusions import Fuser
 from hfkernels.onnx._host import numpy_compute, reference_compute
@@ -73,6 +73,7 @@ class Importer:
         self._feeds: set[str] = set()
         #: The values that the host could work out from the model's integer inputs.
         self._from_fed_integers: set[str] = set()
+        self._has_cache = False
 
     def model(self, model: ir.Model) -> Graph:
         self._feeds.update(self._define(value) for value in model.graph.inputs)
@@ -95,6 +96,7 @@ class Importer:
         narrow_float64(graph)
         with as_input_error("cannot read the model"):
             merge_repeats(graph, self._source.supplied)
+        self._has_cache |= any(map(extends_cache, graph))
         imported = {node: self._nodes(node, model) for node in graph}
         outputs = [self._name(value) for value in graph.outputs]
         widen_sums_of_squares(imported, partial(self._kernel_of, "Cast", is_own=True))
@@ -239,6 +241,12 @@ class Importer:
         if made.host and made.varies and self._reads_fed_integers(node, made):
             made.reads_fed_integers = True
             self._from_fed_integers.update(made.outputs)
+            if self._has_cache and dtype_of(node.outputs[0]) == "bool":
+                # A decoder's mask has a new shape in each run. NumPy builds a small one sooner than kernels are set up.
+                made.uses = [
+                    Use.HOST if name in self._varying else use for name, use in zip(made.inputs, made.uses, strict=True)
+                ]
+                made.varies = False
         if made.compute or (made.host and not made.varies):
             made.signature = made.signature or _signature(node)
             return [made]
