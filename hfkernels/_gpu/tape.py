@@ -20,6 +20,9 @@ from hfkernels._gpu.task import Site
 from hfkernels._gpu.trace import Trace
 from hfkernels._gpu.transfer import Transfers
 
+#: No buffer of a tape is smaller, so that short lists can grow without being bound again.
+_LEAST_BYTES = 4096
+
 
 class Work:
     """A trace whose buffers go by numbers: the caller's ports, then uploads, scratch memory and captured buffers."""
@@ -65,13 +68,13 @@ class Tape:
         self._entries, self._given_count, self._fixed = entries, given, fixed
         self._driver, self._pool, self._queue, self._transfers = parts
         self._places: defaultdict[int, list[int]] = defaultdict(list)
-        self._readers: defaultdict[Hashable, list[int]] = defaultdict(list)
+        self._readers: defaultdict[Hashable, set[int]] = defaultdict(set)
         #: For each piece of work, the cells that the tape owns, and the port whose size each must hold.
         self._owned: defaultdict[int, set[tuple[Hashable, int]]] = defaultdict(set)
         for place, (work, cells) in enumerate(entries):
             self._places[work].append(place)
             for port, cell in enumerate(cells):
-                self._readers[cell].append(place)
+                self._readers[cell].add(place)
                 if cell not in fixed and cell not in range(given):
                     self._owned[work].add((cell, port))
         self.release()
@@ -138,7 +141,7 @@ class Tape:
         for number, work in works.items():
             if work is (earlier := self._works.get(number)):
                 continue
-            if earlier is None or work.sizes != earlier.sizes:
+            if earlier is None or work.sizes != earlier.sizes or work.scratch != earlier.scratch:
                 self._make_room(number, work)
             if earlier is None or work.outline != earlier.outline:
                 self._stale.update(self._places[number])
@@ -160,8 +163,10 @@ class Tape:
     def _make_room(self, number: int, work: Work) -> None:
         first = len(work.sizes) - len(work.uploads) - work.scratch
         own = [(cell, at) for at, cell in enumerate(self._own_cells(number, work), first)]
+        for cell, _ in own:
+            self._readers[cell].update(self._places[number])
         for cell, at in chain(self._owned[number], own):
-            size, held = work.sizes[at], self._memory.get(cell)
+            size, held = max(work.sizes[at], _LEAST_BYTES), self._memory.get(cell)
             self._peaks[cell] = max(size, self._peaks.get(cell, 0))
             if held is None or held.buffer.size < size:
                 if held is not None:
@@ -169,7 +174,7 @@ class Tape:
                     size = max(size, min(held.buffer.size * 3 // 2, self._pool.largest))
                     del held, self._memory[cell]
                 self._memory[cell] = self._pool.take(self._pool.size_class(size))
-                self._stale.update(self._readers.get(cell) or range(len(self._entries)))
+                self._stale.update(self._readers[cell])
 
     def _write_uniforms(self) -> None:
         data = bytearray()

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from hfkernels._api.tensor import (
     DeviceLayout,
     Tensor,
@@ -56,8 +58,8 @@ def grown(past: Tensor, growth: Growth) -> Prefix:
         return longer
     if not any(kept):
         return Prefix(device.zeros(room.layout), room, filled)
-    if prefix and prefix.room.axis == room.axis and prefix.filled == kept:
-        source = prefix.allocation, prefix.room
+    if prefix and prefix.room.axis == room.axis:
+        source, kept = (prefix.allocation, prefix.room), tuple(np.minimum(kept, prefix.filled).tolist())
     else:
         source = contents_of(past), Room(device_layout_of(past).layout, room.axis)
     return Prefix(device.copy_rows(*source, room.layout, kept), room, filled)

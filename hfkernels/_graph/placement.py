@@ -119,8 +119,8 @@ class _Placer:
                 bodies[node] = [self.program(body, node.control.host_outputs) for body in node.bodies]
                 reads += [read for body in bodies[node] for read in body.captured]
             needed.update(name for name, _ in reads)
-            suits_host = node.has_small_inputs and (node.host or node.is_view)
-            suits_host = suits_host or (node.reads_fed_integers and node.host and node.compute)
+            suits_host = node.has_small_inputs and (node.host is not None or node.is_view)
+            suits_host |= node.reads_fed_integers and node.compute is not None
             is_data = not data.isdisjoint(node.outputs)
             data.update(name for name, use in reads if is_data and name and use is not Use.HOST)
             needs_host = node.compute is None and node.host and node.has_lists and not is_data

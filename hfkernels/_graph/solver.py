@@ -150,7 +150,7 @@ class Solver:
             if type(source) is Weight:
                 fill(source, where := device_layout_of(self.weights[source]), where)
             elif source in self._store.constants:
-                fill(source, value := self._store.constants[source], key_of(value))  # type: ignore[index]
+                fill(source, value := self._store.constants[source], key_of(value))
         constants = len(keys)
         partition.inputs = list(map(fill, self._inputs, inputs, input_keys))
         kinds: dict[Hashable, int] = {}

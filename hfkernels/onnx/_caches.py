@@ -71,7 +71,7 @@ def _is_constant(value: ir.Value | None) -> bool:
 
 
 def _is_fixed(value: ir.Value | None, axis: int) -> bool:
-    shape = value and value.shape
+    shape = None if value is None else value.shape
     return shape is not None and -len(shape) <= axis < len(shape) and isinstance(shape[axis], int) and shape[axis] != -1
 
 
@@ -101,7 +101,7 @@ class AttentionKernel(OpKernel):
     """Our kernel of ai.onnx.Attention. Keys and values that have spare room are read where they lie."""
 
     def __call__(self, context: Context, *inputs: Value, **attributes: Any) -> list[Value]:
-        is_simple = attributes.keys().isdisjoint(("outputs", "into")) and all(each is None for each in inputs[4:])
+        is_simple = attributes.get("outputs", 1) == 1 and all(each is None for each in inputs[4:])
         is_simple &= not _counts_positions(attributes) or inputs[0].shape[-2:-1] == inputs[1].shape[-2:-1]
         if is_simple and (result := _attention_on_caches(self, context, *inputs[:4], **attributes)) is not None:
             return [result]
@@ -174,7 +174,8 @@ def _attention_with_past(
 def _grouped_attention(
     kernel: OpKernel, plain: Compute, attributes: Mapping[str, Any], context: Context, inputs: Sequence[Value]
 ) -> Sequence[Value]:
-    query, _, _, past_key, past_value, last_rows, total, cosines, _, _, bias = (*inputs, *[None] * 4)[:11]
+    query, _, _, past_key, past_value, last_rows, total = inputs[:7]
+    cosines, _, _, bias = (*inputs[7:], *[None] * 4)[:4]
     if len(query.shape) != 3 or len(past_key.shape) != 4 or past_key.shape != past_value.shape or total.size != 1:
         return plain(context, inputs)
     new, known, total = query.shape[1], past_key.shape[_ROWS], int(total.item())

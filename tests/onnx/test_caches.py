@@ -144,14 +144,14 @@ def test_memory_follows_the_length_and_a_position_past_the_table_is_refused():
         memory = open_device()._memory
         return memory.total_bytes - memory.idle_bytes
 
-    session, cache = prepare(decoder(layers=1)), empty_cache(layers=1)
+    session, cache = prepare(decoder(layers=1)), empty_cache(4, layers=1)
     start = in_use()
     for count in [300, *[1] * 100]:
-        _, *cache = session.run([tokens(1, count), *cache])
-    # The prompt's mask alone took seven times as much as the cache.
+        _, *cache = session.run([tokens(4, count), *cache])
+    # The prompt's mask alone took more than the cache.
     assert in_use() - start < 2 * sum(each.numpy().nbytes for each in cache)
     with pytest.raises(InputError, match=rf"{POSITIONS} is outside \[-{POSITIONS}, {POSITIONS - 1}\]"):
-        session.run([tokens(1, 1), *cache])
+        session.run([tokens(4, 1), *cache])
 
 
 def test_resident_positions_of_a_decoder_are_checked():
@@ -198,3 +198,49 @@ def test_a_step_can_be_explained_and_recorded():
     replay = hfkernels.record(lambda ids: tuple(session.run([ids, *cache])), hfkernels.tensor(ids))
     for result, wanted in zip(replay(ids), expected(model, ids, [each.numpy() for each in cache]), strict=True):
         assert_close(result, wanted, tolerance=1e-4)
+
+
+GROUPED = """(float[b, s, 64] qkv, int64[b, t] mask, float[b, 2, p, 8] past_k, float[b, 2, p, 8] past_v)
+    => (float[b, s, 32] y, float[b, 2, t, 8] keys, float[b, 2, t, 8] values) {
+    counts = ReduceSum <keepdims = 0> (mask, one) ends = Sub(counts, one) last = Cast <to = 6> (ends)
+    extents = Shape <start = 1> (mask) total = Cast <to = 6> (extents)
+    y, keys, values = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2> (
+        qkv, , , past_k, past_v, last, total)
+}"""
+
+
+@pytest.mark.parametrize("lengths", [[6, 6], [6, 2]])
+def test_grouped_attention_appends_in_place_after_each_sequences_own_end(lengths, calls):
+    model, copies = parse_model(GROUPED, one=[1]), calls("copy_rows")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    session, mask = prepare(model), np.int64(np.arange(6) < np.c_[lengths])
+    cache = [hfkernels.zeros((2, 2, 0, 8))] * 2
+    arrays, held = [each.numpy() for each in cache], []
+    for step, count in enumerate([6, 1, 1, 1, 1]):
+        qkv = sample(2, count, 64, seed=step)
+        y, *cache = session.run([qkv, hfkernels.tensor(mask) if step % 2 else mask, *cache])
+        wanted, *arrays = onnx_runtime(model, {"qkv": qkv, "mask": mask, "past_k": arrays[0], "past_v": arrays[1]})
+        assert_close(y.numpy()[:, : min(lengths)], wanted[:, : min(lengths)], tolerance=1e-4)
+        held.append((cache, arrays))
+        mask = np.pad(mask, [(0, 0), (0, 1)], constant_values=1)
+    # The first new row replaces padding that the prompt's cache still holds.
+    assert len(copies) == (2 if min(lengths) < 6 else 0)
+    for cache, arrays in held:
+        for each, array in zip(cache, arrays, strict=True):
+            assert_same(each.numpy(), array)
+
+
+def test_a_fed_mask_of_any_size_hides_the_same_keys():
+    text = """(float[b, 1, s, 4] q, int64[b, t] mask, float[b, 1, p, 4] past) => (float[b, 1, s, 4] y, keys) {
+        keys = Concat <axis = 2> (past, q) seen = Cast <to = 9> (mask) wide = Unsqueeze(seen, middle)
+        extents = Shape <start = 2, end = 3> (q) shape = Concat <axis = 0> (ones, extents, one)
+        square = Expand(wide, shape) y = Attention(q, keys, keys, square)
+    }"""
+    model = parse_model(text, opset=23, middle=[1, 2], ones=[1, 1], one=[1])
+    session, cache, length = prepare(model), np.zeros((2, 1, 0, 4), np.float32), 0
+    for step, count in enumerate([200, 1, 1, 190]):
+        q, length = sample(2, 1, count, 4, seed=step), length + count
+        mask = np.int64(sample(2, length, seed=step) > 0)
+        wanted = onnx_runtime(model, {"q": q, "mask": mask, "past": np.asarray(cache)})[0]
+        y, cache = session.run([hfkernels.tensor(q), mask, cache])
+        assert_close(y.numpy(), wanted, tolerance=1e-4)
