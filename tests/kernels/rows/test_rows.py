@@ -15,8 +15,9 @@ def softmax(x, axis=-1):
 @pytest.mark.parametrize(
     ("shape", "axis", "dtype"),
     [
-        ((70, 128), -1, "float32"),
+        ((2100, 128), -1, "float32"),
         ((3, 5001), 1, "float32"),
+        ((3, 700, 132), 1, "float16"),
         ((3, 70, 45), -2, "float32"),
         ((300, 1), 1, "float32"),
         ((5, 2048), 1, "float16"),
