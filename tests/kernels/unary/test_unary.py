@@ -96,8 +96,11 @@ def test_dawn_takes_every_cast(dawn_validator):
     assert dawn_validator.errors(shaders) == {}
 
 
-def test_gelu_of_every_half_is_at_most_one_unit_off():
+@pytest.mark.parametrize(
+    ("op", "function"), [("Erf", math.erf), ("Gelu", lambda x: x * math.erfc(-x / math.sqrt(2)) / 2)]
+)
+def test_the_fits_for_halves_are_at_most_one_unit_off(op, function):
     x = np.arange(2**16, dtype=np.uint16).view(np.float16)
     x = x[np.isfinite(x)]
-    expected = np.float16([each * math.erfc(-each / math.sqrt(2)) / 2 for each in x.tolist()])
-    np.testing.assert_allclose(np.float32(kernel("Gelu")(x)), np.float32(expected), rtol=2**-10, atol=2**-24)
+    expected = np.float16([function(each) for each in x.tolist()])
+    np.testing.assert_allclose(np.float32(kernel(op)(x)), np.float32(expected), rtol=2**-10, atol=2**-24)
