@@ -115,7 +115,7 @@ class Context:
         self.store, self.journal, self._trace = store, journal, trace
         #: Whether steps run as they come. If not, each stretch of them goes on a tape.
         self.is_direct = operands is not None
-        #: The checks that each replay must make.
+        #: The checks that each run must make.
         self.checks: list[IndexCheck] = []
         #: For the memory of each cache that the traced step extends, the operand that holds its past, and how.
         self.growths: dict[Allocation, tuple[int, Growth]] = {}
@@ -138,7 +138,7 @@ class Context:
         return self._uploaded[id(value)][1]
 
     def on_host(self, value: Value) -> Value:
-        """The contents of a value that does not vary. They exist even while a recording is being made."""
+        """The contents of a value that does not vary. They exist even while a step is being traced."""
         if not isinstance(value, Tensor):
             return value
         with untraced():

@@ -17,7 +17,7 @@ Body = Callable[[Sequence[Value]], Sequence[Value]]
 class Control:
     #: How many of each body's first outputs the host reads.
     host_outputs: ClassVar[int] = 0
-    #: Whether it can be part of a recording, if its conditions do not vary and its bodies read nothing back.
+    #: Whether it can be part of a stretch, if its conditions do not vary and its bodies read nothing back.
     is_recordable: ClassVar[bool] = False
 
     def run(self, context: Context, inputs: Sequence[Value], bodies: Sequence[Body]) -> Sequence[Value]:

@@ -50,7 +50,7 @@ class Executable:
         return [self._own_tensor(each, fed, taken) for each in results]
 
     def report(self, feeds: Sequence[Value], is_timed: bool) -> list[StepReport]:
-        """Run the steps one by one, with nothing recorded, and tell what each did."""
+        """Run the steps one by one, without a tape, and tell what each did."""
         journal = Journal(is_timed)
         self.program.run(Context(self._store, {}, journal), {}, feeds)
         return journal.finished()

@@ -26,7 +26,7 @@ class StepReport:
     node: str
     op_id: str
     place: Place
-    #: False if it runs only when a new set of shapes is recorded.
+    #: False if it runs only for a new set of shapes.
     every_run: bool
     #: The nodes that it stands for, if it is a fusion.
     fused: tuple[str, ...] = ()

@@ -145,7 +145,7 @@ class _Placer:
 
 
 def _host_copy(name: str) -> str:
-    """The name of a varying value once the host has it. That no longer varies: it is part of a recording's key."""
+    """The name of a varying value once the host has it. That no longer varies: a stretch goes by its contents."""
     return f"{name}\0host"
 
 

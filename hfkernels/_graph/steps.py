@@ -40,9 +40,9 @@ class Values(dict[str, Value]):
 class When(Enum):
     """When a step's computation is called."""
 
-    #: While its stretch is recorded. It runs at once, and replays reuse its results.
+    #: When its inputs change. It runs at once, and later runs reuse its results.
     ONCE = auto()
-    #: While its stretch is recorded. Its kernel calls are what is replayed.
+    #: When the types of its inputs change. Its kernel calls go on a tape, which every run plays.
     REPLAYED = auto()
     #: On every run, between two stretches.
     EAGER = auto()
@@ -83,7 +83,7 @@ class ReadBack(Step):
     def run(self, context: Context, values: Values) -> None:
         self._report(context, "", "read-back")
         value = values[self.reads[0][0]]
-        # A recording may keep the result, so it must not share memory with a feed.
+        # A stretch may keep the result, so it must not share memory with a feed.
         values[self.outputs[0]] = map_leaves(np.array, value)
 
 
@@ -171,7 +171,7 @@ class FeedStep(HostStep):
 
 
 class FixedStep(HostStep):
-    """A node that does not vary. The host computes it if it is small, else kernels do, outside the recording."""
+    """A node that does not vary. The host computes it if it is small, else kernels do, outside the tape."""
 
     #: Set if it reads only constants. It then runs once per model, and weights are best rearranged before their upload.
     is_constant = False

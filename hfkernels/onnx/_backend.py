@@ -30,7 +30,7 @@ class Backend(base.Backend):
             fill_with_builtins: Take a built-in kernel for each op that the organization or the lock lacks.
             kernels: Kernels by op id, such as `{"acme.Twice": kernel}`, to supply or replace single ops.
             tunables: Overrides for every kernel that declares them, such as `{"DETERMINISTIC": True}`.
-            cached_shapes: How many recordings to keep, one per set of input shapes. 16 by default.
+            cached_shapes: For how many sets of input shapes to remember the calls. 16 by default.
             trust_remote_code, token, endpoint, cache_dir, local_files_only: As in `get_kernel`.
 
         Example:

@@ -394,6 +394,8 @@ def _constant_tensor(node: ir.Node) -> ir.TensorProtocol:
     attributes: Mapping[str, ir.Attr] = node.attributes
     if len(attributes) != 1:
         raise InputError("it must have one attribute")
+    # onnxruntime-genai declares wrong shapes here, and onnx-ir would log each.
+    node.outputs[0].shape = None
     tensor = ir.convenience.get_const_tensor(node.outputs[0], propagate_shape_type=True)
     assert tensor is not None
     return tensor

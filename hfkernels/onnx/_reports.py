@@ -20,7 +20,7 @@ class ModelExplanation:
 
     @property
     def dispatches(self) -> int:
-        """Those of the kernels in one run, once its shapes are recorded."""
+        """Those of the kernels in one run, with shapes that it has seen."""
         return sum(call.dispatches for step in self.steps if step.every_run for call in step.kernels)
 
     def __repr__(self) -> str:
