@@ -14,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 from huggingface_hub.constants import HF_HUB_CACHE
-from transformers import AutoConfig, AutoTokenizer, TextStreamer
 
 import hfkernels
 import hfkernels.onnx
@@ -76,6 +75,8 @@ def main():
         parser.error(f"--model is fp16, int4 or an ONNX file, and there is no file {path}")
     if given.temperature < 0 or given.max_tokens < 0:
         parser.error("--temperature and --max-tokens cannot be negative")
+
+    from transformers import AutoConfig, AutoTokenizer, TextStreamer  # Slow, so it follows the checks above.
 
     tokenizer, config = AutoTokenizer.from_pretrained(REPO), AutoConfig.from_pretrained(REPO)
     chat = [{"role": "user", "content": given.message}]

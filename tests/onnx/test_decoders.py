@@ -1,7 +1,10 @@
 """Whole decoders with a key-value cache, against transformers and against ONNX Runtime on the CPU."""
 
 import io
+import re
 import runpy
+from itertools import islice
+from pathlib import Path
 
 import _check_decoders as checks
 import numpy as np
@@ -11,6 +14,7 @@ import pytest
 
 import hfkernels.onnx
 
+ROOT = Path(__file__).parents[2]
 VOCABULARY = 256
 
 
@@ -25,6 +29,13 @@ def test_small_decoders_pick_the_tokens_that_transformers_picks(tmp_path):
             wrong, error = checks.errors_against_transformers(session, np.load(tmp_path / f"{name}.{kind}.npz"), 12)
             assert not wrong and error < 1e-4, (name, kind, wrong, error)
     assert "128" in checks.refusal_past(sessions["gpt2"], 128)
+
+    saved, page = np.load(tmp_path / "mistral.single.npz"), {}
+    prompt, expected = saved["ids"][0].tolist(), saved["tokens"][0, :8].tolist()
+    chat = runpy.run_path(str(ROOT / "examples" / "chat.py"))
+    assert list(islice(chat["generate"](sessions["mistral"], prompt, 8, chat["sampler"](0, 0)), 8)) == expected
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs" / "generation.md").read_text("utf-8"), re.DOTALL)[1], page)
+    assert list(page["generate"](sessions["mistral"], prompt, steps=8, head_size=8)) == expected
 
 
 def cut_down(shared, name):
