@@ -172,7 +172,7 @@ def _scale(match: Match, rank: int) -> float:
     )
     factor *= match.attributes.get("alpha", 1.0)
     require(factor != 0 and divisor != 0, "the kernel takes a scale of 0 to mean its default")
-    return factor / divisor
+    return float(factor / divisor)
 
 
 def _check_reshapes(match: Match, keys: Shape, scores: Shape, result: Shape) -> None:
