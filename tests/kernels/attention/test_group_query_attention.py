@@ -215,5 +215,6 @@ def test_a_port_that_the_kernel_lacks_is_refused_by_name(side, name):
         node.input[-1] = "seqlens_k"
     else:
         node.output.append("scores")
+        model.graph.output.append(helper.make_empty_tensor_value_info("scores"))
     with pytest.raises(hfkernels.onnx.UnsupportedModelError, match=name):
         hfkernels.onnx.prepare(model)
