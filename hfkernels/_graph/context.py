@@ -31,7 +31,7 @@ from hfkernels._graph.graph import Value, leaves
 from hfkernels._graph.growth import Growth, grown, growth_to
 from hfkernels._graph.journal import Journal
 from hfkernels._plan.limits import byte_size, device_limit
-from hfkernels._plan.onnx_inference import MAX_VALUE_ELEMENTS, may_decide_shapes
+from hfkernels._plan.onnx_inference import MAX_VALUE_ELEMENTS
 from hfkernels._plan.values import IndexRange
 
 if TYPE_CHECKING:
@@ -153,7 +153,7 @@ class Context:
         if any(map(self.store.is_oversized, given.values())):
             raise InputError(f"an input is larger than one binding ({self.store.largest_binding:,} bytes)")
         # A short list may decide an output's shape, so the planner must be able to read it.
-        inputs = {port: value if _is_short_list(value) else self.resident(value) for port, value in given.items()}
+        inputs = {port: value if is_short_list(value) else self.resident(value) for port, value in given.items()}
         for port in inputs.keys() & operator.contract.manifest.outputs.keys():
             # The kernel updates this port in place, and other nodes may still read the value.
             inputs[port] = self.store.copy(self.resident(inputs[port]))
@@ -224,5 +224,5 @@ class Context:
             check_indices(self.on_host(indices), rule)
 
 
-def _is_short_list(value: Tensor | Array) -> bool:
-    return not isinstance(value, Tensor) and may_decide_shapes(value.shape)
+def is_short_list(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim <= 1 and value.size <= MAX_VALUE_ELEMENTS

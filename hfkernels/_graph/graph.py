@@ -33,6 +33,8 @@ class HostCompute:
     work: Callable[[Sequence[Value]], int]
     #: What computes it, for reports.
     by: str
+    #: Whether the work is small for any short lists, whatever they hold.
+    keeps_lists_short: bool = False
 
     def __call__(self, inputs: Sequence[Value]) -> Sequence[Value]:
         try:

@@ -12,7 +12,7 @@ import numpy as np
 from hfkernels._api.recording import untraced
 from hfkernels._api.tensor import Tensor
 from hfkernels._errors import InputError
-from hfkernels._graph.context import Context
+from hfkernels._graph.context import Context, is_short_list
 from hfkernels._graph.graph import TENSOR_TYPES, Fusion, Node, Use, Value, map_leaves
 from hfkernels._graph.journal import Place, StepReport
 from hfkernels._plan.onnx_inference import may_decide_shapes
@@ -180,6 +180,9 @@ class FixedStep(HostStep):
         node = self.node
         if node.is_view:
             return self._by_compute(context, inputs)
+        # Most of these steps are arithmetic on shapes, which a decoder does for each token.
+        if node.host and node.host.keeps_lists_short and not context.journal and all(map(is_short_list, inputs)):
+            return node.host(inputs)
         if node.host and (node.compute is None or self._suits_host(context, inputs)):
             if node.compute is None and self._is_heavy(context, inputs):
                 _logger.warning("%s has no kernel, so the host computes it: %s", self.label, node.obstacles[0])

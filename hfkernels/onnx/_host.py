@@ -37,7 +37,8 @@ def _divide(a: Array, b: Array) -> Any:
 
 def _gather(x: Array, indices: Array, *, axis: int) -> Array:
     extent = x.shape[axis := position_of(axis, x.ndim)]
-    check_indices(indices, IndexRange("indices", (-extent,), (extent - 1,), (axis,)))
+    if indices.size != 1 or not -extent <= indices.item() < extent:
+        check_indices(indices, IndexRange("indices", (-extent,), (extent - 1,), (axis,)))
     return x[(slice(None),) * axis + (indices,)]
 
 
@@ -172,7 +173,10 @@ def numpy_compute(node: ir.Node) -> HostCompute | None:
         return None
     attributes = attributes_of(node)
     return HostCompute(
-        lambda inputs: [np.asarray(op.function(*inputs, **attributes))], lambda inputs: op.work(*inputs), "NumPy"
+        lambda inputs: [np.asarray(op.function(*inputs, **attributes))],
+        lambda inputs: op.work(*inputs),
+        "NumPy",
+        keeps_lists_short=node.op_type not in ("ConstantOfShape", "Expand", "Range"),
     )
 
 

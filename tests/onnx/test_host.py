@@ -88,6 +88,8 @@ def test_folded_and_fed(opset, node, inputs):
         fed.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, array.shape))
     results = zip(run_model(folded, []), run_model(fed, arrays), onnx_runtime(fed, arrays), strict=True)
     for from_constants, from_feeds, expected in results:
+        if not node.startswith("Sqrt"):  # A GPU's root may be off by a bit.
+            assert_same(from_constants, from_feeds)
         for actual in (from_constants, from_feeds):
             if expected.dtype.kind == "f":
                 assert_close(actual, expected, expected.dtype)
