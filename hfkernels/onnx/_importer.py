@@ -25,6 +25,7 @@ from hfkernels.onnx._precision import narrow_float64, widen_sums_of_squares
 from hfkernels.onnx._reading import (
     array_of,
     as_input_error,
+    attribute_proto,
     attributes_of,
     constant_value,
     copy_type,
@@ -376,7 +377,7 @@ def _bypass(node: ir.Node) -> bool:
 def _signature(node: ir.Node) -> Hashable:
     """All that its computation takes from the node itself."""
     dtypes = [dtype_of(value) for value in (*node.inputs, *node.outputs)]
-    attributes = [ir.to_proto(each).SerializeToString() for each in node.attributes.values()]
+    attributes = [attribute_proto(each).SerializeToString() for each in node.attributes.values()]
     return node.domain, node.op_type, *dtypes, *attributes
 
 

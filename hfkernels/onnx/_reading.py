@@ -103,8 +103,13 @@ def positional_proto(node: ir.Node) -> onnx.NodeProto:
     inputs = ["" if value is None else f"i{at}" for at, value in enumerate(node.inputs)]
     outputs = [f"o{at}" if value.name else "" for at, value in enumerate(node.outputs)]
     proto = onnx.helper.make_node(node.op_type, inputs, outputs, domain=node.domain)
-    proto.attribute.extend(map(ir.to_proto, node.attributes.values()))
+    proto.attribute.extend(map(attribute_proto, node.attributes.values()))
     return proto
+
+
+def attribute_proto(attribute: ir.Attr) -> onnx.AttributeProto:
+    """As `ir.to_proto`, which takes far longer to find out what it is given than to convert it."""
+    return (ir.serde.serialize_reference_attribute if attribute.is_ref() else ir.serde.serialize_attribute)(attribute)
 
 
 def attributes_of(node: ir.Node) -> dict[str, Any]:
