@@ -57,6 +57,18 @@ SWEEPS = [
     ("LayerNormalization", lambda n: [(F, 2, n, 768), (F, 768), (F, 2, 1, 768)], {}, 1),
     ("SimplifiedLayerNormalization", lambda n: [(H, 1, n, 8192), (H, 8192)], {}, 1),
     ("SkipSimplifiedLayerNormalization", lambda n: [(H, 1, n, 576), (H, 1, n, 576), (H, 576)], {}, 1),
+    (
+        "MatMulNBits",
+        lambda n: [(H, 1, n, 576), ("uint8", 960, 18, 16), (H, 960, 18)],
+        {"K": 576, "N": 960, "block_size": 32},
+        8,
+    ),
+    (
+        "GatherBlockQuantized",
+        lambda n: [("uint8", 999, 288), (L, 1, n), (H, 999, 18)],
+        {"block_size": 32},
+        1,
+    ),
 ]
 
 

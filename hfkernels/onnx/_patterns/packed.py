@@ -19,8 +19,8 @@ _NORMS = {
     "ai.onnx.RMSNormalization": (("a", "norm_scale"), 1e-5),
 }
 _SETTINGS = ("K", "N", "bits", "block_size", "weight_prepacked")
-#: MatMulNBits normalises only in its variant for a few rows, which is slower than tiles for more than this.
-_FEW_ROWS = 8
+#: MatMulNBits normalises only in its variant for a few rows, which can be slower than tiles for more than this.
+_FEW_ROWS = 16
 
 
 def _gated(op: Any) -> list[Any]:

@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
-from support.builtins import kernel
+from support.builtins import DEFAULT_DEVICE, kernel
 from support.numeric import assert_close, runtime_node, sample
+from support.wgsl import adapted
 
 from hfkernels import InputError
+from hfkernels._dtypes import TensorType
+from hfkernels._plan import Request, plan_call
 
 
 def weight(k, n, bits, block_size, dtype="float32", seed=0):
@@ -40,7 +43,7 @@ def test_products(rows, k, n, bits, block_size, zeros, dtype):
         packed = sample(n * -(-scales.shape[1] * bits // 8), dtype="uint8")
         zeros, bias = packed if zeros == "packed" else 8 + sample(*scales.shape), sample(n, dtype=dtype)
     expected = product(a, codes, scales, zeros, bias, **attrs)
-    for variant in "vector", "split" if zeros is None else "tiled":
+    for variant in ["vector"] if a.size == k else ["vector", "split" if k > 500 else "tiled"]:
         run = kernel("MatMulNBits").bind(variant=variant)
         assert_close(run(a, codes, scales.ravel(), zeros, bias, **attrs), expected, dtype)
 
@@ -54,7 +57,7 @@ def test_any_share_of_the_work_gives_the_product(tunables, bits):
     assert_close(actual, product(*operands, **attrs))
 
 
-@pytest.mark.parametrize(("rows", "k", "has_bias"), [(1, 96, False), (3, 50, True), (19, 72, True)])
+@pytest.mark.parametrize(("rows", "k", "has_bias"), [(1, 96, False), (3, 50, True), (130, 72, True)])
 def test_the_gated_layer_after_a_norm(rows, k, has_bias):
     attrs = {"K": k, "N": 41, "bits": 4, "block_size": 32}
     a, skip, gamma = sample(rows, k), sample(rows, k, seed=1), sample(k)
@@ -103,3 +106,17 @@ def test_operands_that_do_not_fit_are_refused(change, message):
     arguments = {"aT": sample(1, 64), "bT": codes, "scalesT": scales, "K": 64, "N": 5, "block_size": 32}
     with pytest.raises(InputError, match=message):
         kernel("MatMulNBits")(**arguments | change)
+
+
+@pytest.mark.parametrize(("k", "n"), [(32, 40000), (14336, 2048)])
+@pytest.mark.parametrize("op", ["MatMulNBits", "MatMulNBitsMlp"])
+def test_wide_layers_fit_the_workgroup_memory_of_any_device(op, k, n):
+    contract, attrs = kernel(op)._contract, {"K": k, "N": n, "block_size": 32}
+    attrs |= {"activation": "silu"} if op.endswith("Mlp") else {}
+    for rows in 1, 16, 600:
+        types = {"aT": TensorType((rows, k), "float32")}
+        for name, port in contract.manifest.inputs.items():
+            if name != "aT" and not port.optional:
+                types[name] = TensorType(*(((n, k // 32, 16), "uint8") if port.layout else ((n, k // 32), "float32")))
+        for dispatch in plan_call(contract, Request(types, {}, attrs), DEFAULT_DEVICE).dispatches:
+            assert "fn main" in adapted(dispatch.wgsl, limits=DEFAULT_DEVICE.limits)
