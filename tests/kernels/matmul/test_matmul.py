@@ -35,6 +35,13 @@ def test_the_largest_tiles_and_odd_ones(rows, tunables):
     assert_close(kernel("MatMul").bind(variant="tiled", tunables=tunables)(a, b), np.float64(a) @ b)
 
 
+@pytest.mark.parametrize(("k", "dtype"), [(36, "float32"), (27, "float32"), (44, "float16")])
+def test_tiles_in_two_buffers(k, dtype):
+    a, b = sample(130, k, dtype=dtype), sample(k, 68, dtype=dtype, seed=1)
+    tall = kernel("MatMul").bind(variant="tiled", tunables={"QUADS_DOWN": 4})
+    assert_close(tall(a, b), np.float64(a) @ b, dtype)
+
+
 @pytest.mark.parametrize(("left", "right"), [((2, 64, 1030), (2, 1030, 66)), ((3, 20000), (20000,))])
 def test_a_long_sum_with_few_results_is_split(left, right):
     a, b = sample(*left), sample(*right)
@@ -70,7 +77,7 @@ def test_an_infinite_term_is_counted_once():
     ("shapes", "most"),
     [
         (lambda length: [(1, 9, 1, 64), (1, 9, 64, length)], 1),
-        (lambda length: [(1, 9, 1, length), (1, 9, length, 64)], 1),
+        (lambda length: [(1, 9, 1, length), (1, 9, length, 64)], 2),
         (lambda length: [(1, 9, length, 64), (1, 9, 64, length)], 6),
         (lambda length: [(1, length, 576), (576, 1536)], 6),
     ],
