@@ -123,6 +123,14 @@ class InputError(KernelError, ValueError):
     """
 
 
+class BadIndexError(InputError, IndexError):
+    """A subscript does not fit a `Tensor`. Python and array code expect an `IndexError` for that."""
+
+
+class WrongTypeError(InputError, TypeError):
+    """An `InputError` where Python and array code expect a `TypeError`."""
+
+
 class DeviceError(KernelError):
     """There is no usable GPU, or it cannot do what was asked.
 

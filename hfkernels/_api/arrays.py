@@ -1,8 +1,10 @@
 """Turning the user's host data into NumPy arrays, and casting those without losing values."""
 
 import operator
+import re
 import reprlib
 import sys
+from collections.abc import Mapping
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -24,6 +26,7 @@ _MAX_AXES = 64
 _MAX_ELEMENTS = 2**60
 #: Python looks through this many values more quickly than NumPy starts.
 _FEW_VALUES = 64
+_CAST_ADVICE = re.compile(r"(?P<problem>.*?the input '(?P<name>\w+)' .*)\.astype\('(?P<dtype>\w+)'\)", re.DOTALL)
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -56,15 +59,35 @@ def _from_python(value: Any, name: str) -> Array:
 
 
 def _from_dlpack(value: Any, name: str) -> Array:
-    if getattr(value, "requires_grad", False):
-        raise InputError(f"{name} requires gradients, which kernels do not track: call .detach() on it")
-    if value.__dlpack_device__()[0] not in _DLPACK_HOST_DEVICES:
-        raise InputError(f"{name} is not in host memory: call .cpu() on it (jax.device_get in JAX, .get() in CuPy)")
     torch = sys.modules.get("torch")
-    if torch is not None and getattr(value, "dtype", None) is torch.bfloat16:
+    is_torch = torch is not None and isinstance(value, torch.Tensor)
+    if getattr(value, "requires_grad", False):
+        if not (torch and is_torch) or torch.is_grad_enabled():
+            advice = _advice(value, "detach") + (", or work under torch.no_grad()" if is_torch else "")
+            raise InputError(f"{name} requires gradients, which kernels do not track{advice}")
+        value = value.detach()
+    if value.__dlpack_device__()[0] not in _DLPACK_HOST_DEVICES:
+        advice = _advice(value, "cpu", "get") or ": copy it there, as jax.device_get() does in JAX"
+        raise InputError(f"{name} is not in host memory{advice}")
+    if torch and is_torch and value.dtype is torch.bfloat16:
         # NumPy's DLPack import has no bfloat16.
         return np.from_dlpack(value.view(torch.int16)).view(numpy_dtype("bfloat16"))
     return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
+
+
+def _advice(value: Any, *methods: str) -> str:
+    """Advice to call the first of these methods that the value has. Empty if it has none."""
+    return next((f": call .{method}() on it" for method in methods if hasattr(value, method)), "")
+
+
+def advise_cast(error: InputError, inputs: Mapping[str | None, Any]) -> None:
+    """The planner advises `.astype` for an input of the wrong dtype. Reword that for one which lacks the method."""
+    if found := _CAST_ADVICE.fullmatch(str(error)):
+        value = inputs.get(found["name"])
+        if value is not None and not hasattr(value, "astype"):
+            is_torch = (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor)
+            call = f".to(torch.{found['dtype']})" if is_torch else f"np.asarray(..., {found['dtype']!r})"
+            error.args = (found["problem"] + call,)
 
 
 @lru_cache
@@ -85,7 +108,9 @@ def _name_of(dtype: np.dtype[Any]) -> str:
 
 
 def dtype_name(dtype: Any) -> str:
-    """NumPy's name for `dtype`, which must be one that a tensor can have."""
+    """NumPy's name for `dtype`, which may be torch's, and must be one that a tensor can have."""
+    if type(dtype).__module__ == "torch" and type(dtype).__name__ == "dtype":
+        dtype = str(dtype).removeprefix("torch.")
     try:
         name = dtype if isinstance(dtype, str) and dtype in STORED else np.dtype(dtype).name
     except (TypeError, ValueError, RecursionError):
@@ -152,6 +177,20 @@ def cast(array: Array, dtype: str, name: str) -> Array:
     if lost.any():
         raise InputError(f"{first_entry(array, lost, name)[0]} does not fit {dtype}")
     return result
+
+
+def as_dtype(value: Any, dtype: str, name: str) -> Array:
+    """`value` cast by NumPy's rules, unlike `cast`: floats are truncated, and the integers of an array wrap."""
+    is_python = type(value) in UNTYPED
+    values = value if is_python else as_array(value, name)
+    if not is_python and values.dtype.kind == "c":
+        raise InputError(f"{name} has the dtype {values.dtype}, which cannot be cast to {dtype}")
+    if type(value) in (list, tuple):
+        as_array(value, name)  # NumPy would parse text, and take None for NaN.
+    try:
+        return np.asarray(values, numpy_dtype(dtype))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{name} does not fit {dtype}: {error}") from None
 
 
 def fit_integers(values: Array, dtype: str, name: str, *, saturate: bool, is_index: bool) -> Array:

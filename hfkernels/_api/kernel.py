@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hfkernels._api.arguments import as_mapping, parse_arguments, sort_names
+from hfkernels._api.arrays import Array, advise_cast
 from hfkernels._api.calls import PreparedCall
 from hfkernels._api.help_text import dtypes_of, help_text, signature_of
-from hfkernels._api.operators import Operator
+from hfkernels._api.operators import Arguments, Operator
 from hfkernels._api.outputs import named_outputs
 from hfkernels._api.tensor import DeviceLayout, Tensor, wrap
 from hfkernels._api.tuning import tuning_for
@@ -138,7 +139,7 @@ class Kernel:
                 return {name: wrap(made[0], output)}
         arguments = parse_arguments(self._contract, inputs, attrs, outputs, tunables, variant)
         checking = self._check_indices if check_indices is None else _flag(check_indices)
-        prepared = self._operator.prepare(arguments)
+        prepared = self._prepare(arguments, inputs)
         results = prepared.run(arguments.inputs, arguments.outputs, checking)
         self._keep_shortcut(key, prepared, inputs, arguments.attrs)
         return results
@@ -203,12 +204,19 @@ class Kernel:
             raise InputError(f"every output of {self._contract.op_id} is optional: name some in run(outputs=...)")
         inputs, attrs = sort_names(self._contract, positional, named)
         arguments = parse_arguments(self._contract, inputs, attrs)
-        prepared = self._operator.prepare(arguments)
+        prepared = self._prepare(arguments, inputs)
         results = prepared.run(arguments.inputs, None, self._check_indices)
         if len(self._required) > 1:
             return named_outputs(self._required, *(results[name] for name in self._required))
         self._keep_shortcut(key, prepared, inputs, attrs)
         return results[self._required[0]]
+
+    def _prepare(self, arguments: Arguments[Tensor | Array], given: Mapping[str, Any]) -> PreparedCall:
+        try:
+            return self._operator.prepare(arguments)
+        except InputError as error:
+            advise_cast(error, {self._contract.input_name(name): each for name, each in given.items()})
+            raise
 
     def _keep_shortcut(
         self,

@@ -189,7 +189,7 @@ class Operator:
                 except InputError:
                     raise DeviceError(failures) from error
         if rejected:
-            warnings.warn(f"{failures}\nUsing variant {plan.variant} instead.", RuntimeWarning, stacklevel=6)
+            warnings.warn(f"{failures}\nUsing variant {plan.variant} instead.", RuntimeWarning, stacklevel=7)
         return prepared
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import prod
+from numbers import Number
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -19,8 +22,9 @@ from hfkernels._api.arrays import (
     parse_extents,
     parse_shape,
 )
+from hfkernels._api.exchange import DLPACK_HOST, dlpack_capsule, numpy_function
 from hfkernels._dtypes import STORED, Layout, Shape
-from hfkernels._errors import DeviceError, InputError
+from hfkernels._errors import DeviceError, InputError, WrongTypeError
 from hfkernels._gpu import open_device
 
 if TYPE_CHECKING:
@@ -36,6 +40,35 @@ class DeviceLayout(NamedTuple):
     device: Device
 
 
+def _operator(ufunc: np.ufunc, *, reflected: bool = False, in_place: bool = False) -> Callable[[Tensor, Any], Any]:
+    def method(self: Tensor, other: Any) -> Any:
+        from hfkernels._api.operations import compute
+
+        # NumPy's arrays and scalars are left to NumPy, which reads the tensor.
+        if not isinstance(other, Tensor) and type(other) not in UNTYPED:
+            return NotImplemented
+        if isinstance(other, list | tuple | range):
+            other = tensor(other, device=self.device)
+        operands = (other, self) if reflected else (self, other)
+        return compute(ufunc, *operands, into=self if in_place else None)
+
+    return method
+
+
+def _operators(ufunc: np.ufunc) -> tuple[Callable[[Tensor, Any], Any], ...]:
+    """The methods behind `t + x`, `x + t` and `t += x`, or their like."""
+    return _operator(ufunc), _operator(ufunc, reflected=True), _operator(ufunc, in_place=True)
+
+
+def _unary_operator(ufunc: np.ufunc) -> Callable[[Tensor], Tensor]:
+    def method(self: Tensor) -> Tensor:
+        from hfkernels._api.operations import compute
+
+        return compute(ufunc, self)
+
+    return method
+
+
 class Tensor:
     """An array in GPU memory. Make one with `tensor` or `zeros`; kernels that are given one return others.
 
@@ -45,6 +78,9 @@ class Tensor:
         >>> y = hfkernels.get_builtin_kernel("ai.onnx.Add")(x, x)
         >>> y.shape, y.dtype, y.numpy()
         ((2,), dtype('float32'), array([2., 4.], dtype=float32))
+        >>> y[0] = 3
+        >>> (y[::-1] * 2).tolist()
+        [8.0, 6.0]
     """
 
     __slots__ = ("_allocation", "_device_layout", "_prefix")
@@ -80,6 +116,27 @@ class Tensor:
         return numpy_dtype(self._device_layout.layout.dtype)
 
     @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def device(self) -> Device:
+        """Where it lies. Compare it with another tensor's, or pass it as `device=`."""
+        return self._device_layout.device
+
+    @property
+    def T(self) -> Tensor:
+        """A copy with the axes reversed."""
+        # That module loads kernels, which need this one. So each method imports it when it is called.
+        from hfkernels._api.operations import transposed
+
+        return transposed(self)
+
+    @property
     def buffer(self) -> Any:
         """The wgpu buffer, which may be longer than the tensor. From now on, work on it is submitted at once."""
         layout, device = self._device_layout
@@ -87,20 +144,78 @@ class Tensor:
             raise InputError(f"this {layout.dtype} tensor is stored as {layout.stored}: share tensor(this) instead")
         return device.share(allocation_of(self), layout)
 
-    def numpy(self) -> Array:
-        """Wait for the work that makes this tensor, and copy it to the host.
+    def numpy(self, out: Array | None = None) -> Array:
+        """Wait for the work that makes this tensor, and copy it to the host: into `out`, or else a new array.
 
         Example:
             >>> import hfkernels
             >>> hfkernels.tensor([True, False]).numpy()
             array([ True, False])
         """
-        return download(contents_of(self), *self._device_layout)
+        layout, device = self._device_layout
+        if out is None:
+            return download(contents_of(self), layout, device)
+        if not isinstance(out, np.ndarray):
+            raise InputError(f"out must be a NumPy array, not a {type(out).__name__}")
+        if (out.shape, out.dtype) != (self.shape, self.dtype):
+            raise InputError(f"out must be {self.dtype} {list(self.shape)}, and is {out.dtype} {list(out.shape)}")
+        if not (out.flags.c_contiguous and out.flags.writeable):
+            raise InputError("out must be writable and C-contiguous")
+        device.download(contents_of(self), layout, as_carrier(np.asarray(out).reshape(-1)))
+        return out
+
+    def item(self) -> Any:
+        """The only element, as a Python number.
+
+        Example:
+            >>> import hfkernels
+            >>> hfkernels.tensor([4, 5])[1].item()
+            5
+        """
+        if self.size != 1:
+            raise WrongTypeError(f"only a Tensor of one element is a number, and this has shape {list(self.shape)}")
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        """The contents as nested lists of Python numbers.
+
+        Example:
+            >>> import hfkernels
+            >>> hfkernels.zeros((1, 2), "int8").tolist()
+            [[0, 0]]
+        """
+        return self.numpy().tolist()
+
+    def astype(self, dtype: Any) -> Tensor:
+        """A copy in this dtype. As in NumPy, floats are truncated to integers, and integers wrap.
+
+        Example:
+            >>> import hfkernels
+            >>> hfkernels.tensor([1.5, -2.5]).astype("int32").tolist()
+            [1, -2]
+        """
+        from hfkernels._api.operations import astype
+
+        return astype(self, dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise InputError("a Tensor is in GPU memory, so it cannot be an array without a copy")
         return np.asarray(self.numpy(), dtype)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return numpy_function(type(self), function, types, args, kwargs)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_HOST
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        """A copy in host memory, for `torch.from_dlpack` and its like."""
+        if copy is False or stream not in (None, -1) or tuple(dl_device or DLPACK_HOST) != DLPACK_HOST:
+            raise BufferError("a Tensor is in WebGPU memory, so DLPack can only give a copy of it on the host")
+        return dlpack_capsule(self.numpy(), max_version)
 
     def reshape(self, *shape: Any) -> Tensor:
         """A view of the same memory. One extent may be -1.
@@ -136,7 +251,7 @@ class Tensor:
         if isinstance(source, Tensor):
             given, owner = source._device_layout
             if owner is device and given.dtype == layout.dtype and layout.stored in (given.stored, STORED[given.dtype]):
-                device.copy(allocation_of(converted(source, layout)), target, layout)
+                device.copy(allocation_of(converted(readable(source), layout)), target, layout)
                 return
         values = cast(np.asarray(source), layout.dtype, "array")
         if layout.stored != STORED[layout.dtype]:
@@ -158,6 +273,67 @@ class Tensor:
         with suppress(AttributeError, DeviceError):
             delattr(self, "_prefix" if prefix_of(self) else "_allocation")
             self._device_layout.device.trim()
+
+    def __getitem__(self, key: Any) -> Tensor:
+        from hfkernels._api.operations import read
+
+        return read(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        from hfkernels._api.operations import write
+
+        write(self, key, value)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise WrongTypeError("a Tensor without axes has no length: .item() gives its value")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return value in self.numpy()
+
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(np.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
+    __neg__ = _unary_operator(np.negative)
+    __pos__ = _unary_operator(np.positive)
+    __abs__ = _unary_operator(np.absolute)
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __bool__(self) -> bool:
+        if self.size == 1:
+            return bool(self.item())
+        advice = "use `is not None`, .size, or .numpy().any()"
+        warnings.warn(f"a Tensor of {self.size} elements is always true: {advice}", RuntimeWarning, stacklevel=2)
+        return True
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, np.generic) or not isinstance(other, Tensor | Number):
+            return NotImplemented
+        advice = "use `is` for that, and np.array_equal(), .numpy() or .item() to compare contents"
+        warnings.warn(f"==, != and `in` compare a Tensor by identity: {advice}", RuntimeWarning, stacklevel=2)
+        return self is other
+
+    __hash__ = object.__hash__
+
+    def __copy__(self) -> Tensor:
+        return tensor(self, device=self.device)
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self.__copy__()
 
     def __repr__(self) -> str:
         freed = "" if hasattr(self, "_allocation") or prefix_of(self) else ", freed"
@@ -181,7 +357,7 @@ def tensor(array: Any, dtype: Any = None, *, device: object = None) -> Tensor:
         if dtype is None or dtype_name(dtype) == source.dtype:
             layout = _default_layout(source.shape, source.dtype)
             copy = opened.allocate(layout)
-            opened.copy(allocation_of(converted(array, layout)), copy, layout)
+            opened.copy(allocation_of(converted(readable(array), layout)), copy, layout)
             return wrap(copy, DeviceLayout(layout, opened))
     values = as_array(array, "array")
     if dtype is None:
@@ -261,6 +437,13 @@ def contents_of(resident: Tensor, name: str = "the tensor") -> Allocation:
     if prefix.is_whole(layout):
         return prefix.allocation
     return device.copy_rows(prefix.allocation, prefix.room, layout, prefix.filled)
+
+
+def readable(resident: Tensor) -> Tensor:
+    """The tensor, for a kernel that only reads it. A cache stays able to grow in place."""
+    where = resident._device_layout
+    # A recording must see later writes to the tensor, so it needs the tensor's own memory.
+    return wrap(allocation_of(resident) if where.device.is_tracing else contents_of(resident), where)
 
 
 def layout_on(device: Device, resident: Tensor, name: str) -> Layout:

@@ -65,6 +65,9 @@ class Device:
         self.prepare_conversion = lru_cache(self._prepare_conversion)
         self._prepare_rows = lru_cache(lambda *sizes: self.prepare(rows_plan(*sizes)))
 
+    def __repr__(self) -> str:
+        return f"<Device {self.name}>"
+
     @property
     def pipelines_compiled(self) -> int:
         return self._pipelines.compiled

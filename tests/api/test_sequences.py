@@ -87,7 +87,8 @@ class Sequence:
     def replay(self, _):
         for count, replay, mirror in self.rng.sample(self.recordings, min(2, len(self.recordings))):
             a, b = self.pick(count), self.pick(count)
-            if result := unless_aliased(lambda replay=replay, a=a, b=b: replay(a.resident, b.resident)):
+            result = unless_aliased(lambda replay=replay, a=a, b=b: replay(a.resident, b.resident))
+            if result is not None:
                 self.live.append(Pair(result, mirror(a.array, b.array)))
 
     def view(self, count):

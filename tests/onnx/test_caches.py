@@ -1,5 +1,6 @@
 """Decoders in the plain loop: each present goes back in as the past, and a new length costs next to nothing."""
 
+import copy
 import gc
 import random
 
@@ -9,6 +10,7 @@ from support.numeric import assert_close, assert_same, onnx_runtime, parse_model
 
 import hfkernels
 from hfkernels import InputError
+from hfkernels._api.tensor import prefix_of
 from hfkernels._gpu import open_device
 from hfkernels._gpu.pipelines import Pipelines
 from hfkernels.onnx import prepare
@@ -93,6 +95,25 @@ def test_any_order_of_steps_and_branches_leaves_every_cache_its_value(attention)
     for cache, arrays in held:
         for each, array in zip(cache, arrays, strict=True):
             assert_close(each.numpy(), array, tolerance=1e-4)
+
+
+def test_a_cache_can_be_rolled_back_and_assigned_to():
+    model = decoder()
+    session = prepare(model)
+    _, *first = session.run([tokens(1, 5), *empty_cache()])
+    _, *second = session.run([tokens(1, 2), *first])
+    arrays = [each.numpy() for each in second]
+    shorter = [each[:, :, :-3] for each in second]
+    assert_same((second[0] + copy.deepcopy(second[1])).numpy(), arrays[0] + arrays[1])
+    assert all(map(prefix_of, second)), "a cache that was only read can still grow in place"
+    wanted = expected(model, tokens(1, 1), [each[:, :, :-3] for each in arrays])[0]
+    assert_close(session.run([tokens(1, 1), *shorter])[0].numpy(), wanted, tolerance=1e-4)
+    first[0][:, :, 1] = 0
+    first[1] *= 0
+    assert_same(first[0].numpy(), arrays[0][:, :, :5] * np.float32([1, 0, 1, 1, 1])[:, None] + 0)
+    assert not first[1].numpy().any()
+    for each, array in zip(second, arrays, strict=True):
+        assert_same(each.numpy(), array)
 
 
 def test_writing_to_a_cache_changes_no_other():
