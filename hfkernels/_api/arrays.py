@@ -24,8 +24,8 @@ _DLPACK_HOST_DEVICES = (1, 3)
 # NumPy's own limits, which hold for empty arrays too.
 _MAX_AXES = 64
 _MAX_ELEMENTS = 2**60
-#: Python looks through this many values more quickly than NumPy starts.
-_FEW_VALUES = 64
+#: Up to this size, `argmin` is quicker than `min`, which takes microseconds to start.
+_FEW_VALUES = 4096
 _CAST_ADVICE = re.compile(r"(?P<problem>.*?the input '(?P<name>\w+)' .*)\.astype\('(?P<dtype>\w+)'\)", re.DOTALL)
 
 
@@ -150,8 +150,7 @@ def as_carrier(array: Array) -> Array:
 def value_range(array: Array) -> tuple[int, int]:
     """The least and greatest of a non-empty array of integers."""
     if array.size <= _FEW_VALUES:
-        values = array.ravel().tolist()
-        return min(values), max(values)
+        return int(array.flat[array.argmin()]), int(array.flat[array.argmax()])
     rows = array.reshape(-1) if array.flags.c_contiguous else array.swapaxes(0, array.shape.index(max(array.shape)))
     row_bytes = rows.nbytes // len(rows)
     ranges = map_slices(lambda part: (int(rows[part].min()), int(rows[part].max())), len(rows), row_bytes)

@@ -52,6 +52,8 @@ class PreparedCall:
     def __init__(self, contract: Contract, call: CallType, plan: Plan) -> None:
         self.device = call.device
         self.plan = plan
+        #: Whether it suits only the contents of the host inputs that it was prepared for.
+        self.reads_contents = False
         self.outputs = {name: DeviceLayout(layout, call.device) for name, layout in plan.outputs.items()}
         #: The values that each index input may hold. `run` checks only those that it is given on the host.
         self.index_ranges = {rule.port: rule for rule in plan.index_ranges}

@@ -32,6 +32,9 @@ def check_indices(indices: Array, rule: IndexRange, name: str = "") -> None:
 
 def _all_in_range(indices: Array, rule: IndexRange) -> bool:
     """A quick test by minimum and maximum. It ignores the rule's mask and count, so False is not final."""
+    if len(rule.low) == 1:
+        least, greatest = value_range(indices)
+        return rule.low[0] <= least and greatest <= rule.high[0]
     bounds = list(zip(rule.low, rule.high, strict=True))
     columns = [indices] if len(set(bounds)) == 1 else [indices[..., at] for at in range(len(bounds))]
     ranges = zip(bounds, map(value_range, columns), strict=False)

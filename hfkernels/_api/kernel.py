@@ -60,6 +60,8 @@ class Kernel:
         self._operator = Operator(self._contract, device)
         self._check_indices = True
         self._shortcuts: dict[_Key, _Shortcut] = {}
+        #: For calls with arrays too: the prepared call, and the position of each port's value among the caller's.
+        self._mixed_calls: dict[_Key, tuple[PreparedCall, dict[str, int]]] = {}
         self._required = tuple(name for name, port in self._contract.manifest.outputs.items() if not port.optional)
         self.__doc__ = help_text(self._contract)
 
@@ -186,6 +188,7 @@ class Kernel:
             _operator=self._operator.bind(as_mapping(tunables, "tunables"), variant),
             _check_indices=self._check_indices if check_indices is None else _flag(check_indices),
             _shortcuts={},
+            _mixed_calls={},
         )
         return bound
 
@@ -202,13 +205,21 @@ class Kernel:
     def _call(self, positional: tuple[Any, ...], named: dict[str, Any], key: _Key | None) -> Any:
         if not self._required:
             raise InputError(f"every output of {self._contract.op_id} is optional: name some in run(outputs=...)")
-        inputs, attrs = sort_names(self._contract, positional, named)
-        arguments = parse_arguments(self._contract, inputs, attrs)
-        prepared = self._prepare(arguments, inputs)
-        results = prepared.run(arguments.inputs, None, self._check_indices)
+        values = [*positional, *named.values()]
+        mixed_key = None if key else _mixed_key(values, named)
+        if mixed_key and (found := self._mixed_calls.get(mixed_key)):
+            prepared, positions = found
+            results = prepared.run({port: values[at] for port, at in positions.items()}, None, self._check_indices)
+        else:
+            inputs, attrs = sort_names(self._contract, positional, named)
+            arguments = parse_arguments(self._contract, inputs, attrs)
+            prepared = self._prepare(arguments, inputs)
+            results = prepared.run(arguments.inputs, None, self._check_indices)
+            if len(self._required) == 1:
+                self._keep_shortcut(key, prepared, inputs, attrs)
+            self._keep_mixed_call(mixed_key, prepared, values, arguments.inputs)
         if len(self._required) > 1:
             return named_outputs(self._required, *(results[name] for name in self._required))
-        self._keep_shortcut(key, prepared, inputs, attrs)
         return results[self._required[0]]
 
     def _prepare(self, arguments: Arguments[Tensor | Array], given: Mapping[str, Any]) -> PreparedCall:
@@ -217,6 +228,20 @@ class Kernel:
         except InputError as error:
             advise_cast(error, {self._contract.input_name(name): each for name, each in given.items()})
             raise
+
+    def _keep_mixed_call(
+        self, key: _Key | None, prepared: PreparedCall, values: list[Any], inputs: Mapping[str, Any]
+    ) -> None:
+        """Only if each array and tensor is one port's input as it is, and nothing but its type was looked at."""
+        if key is None or prepared.reads_contents or self._contract.sidecar.measures:
+            return
+        places = {id(each): at for at, each in enumerate(values) if type(each) in (Tensor, np.ndarray)}
+        is_apart = len(places) == len(inputs) == sum(type(each) in (Tensor, np.ndarray) for each in values)
+        is_in_place = not inputs.keys().isdisjoint(prepared.outputs)
+        if is_apart and not is_in_place and places.keys() == set(map(id, inputs.values())):
+            if len(self._mixed_calls) >= _MAX_SHORTCUTS:
+                self._mixed_calls = {}
+            self._mixed_calls[key] = prepared, {port: places[id(each)] for port, each in inputs.items()}
 
     def _keep_shortcut(
         self,
@@ -248,6 +273,22 @@ def _key(parts: list[object], named: Mapping[str, Any], allocations: list[Alloca
         else:
             parts += name, value, type(value)
     return tuple(parts)
+
+
+def _mixed_key(values: list[Any], named: Mapping[str, Any]) -> _Key | None:
+    """The key of a call in which some inputs are arrays. None if another value cannot be part of a key."""
+    parts: list[object] = [*named]
+    for value in values:
+        if type(value) is Tensor:
+            parts.append(value._device_layout)
+        elif type(value) is np.ndarray:
+            parts.append((value.shape, value.dtype))
+        elif _equal_only_to_itself(value):
+            parts.append((type(value), value))
+        else:
+            return None
+    # Only a tensor says which device is meant.
+    return tuple(parts) if Tensor in map(type, values) else None
 
 
 def operator_of(kernel: Kernel) -> Operator:

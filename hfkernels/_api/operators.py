@@ -96,7 +96,8 @@ class Operator:
             arrays = arrays or self._shape_inputs(arguments)
             contents = tuple([(name, a.dtype, a.shape, a.tobytes()) for name, a in arrays.items()])
             prepared = self._cached(call, contents)
-        assert prepared is not None
+            assert prepared is not None
+            prepared.reads_contents = True
         return prepared
 
     def explain(self, arguments: Arguments[Input]) -> Explanation:

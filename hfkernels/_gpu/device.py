@@ -17,7 +17,7 @@ from hfkernels._gpu.convert import conversion_plan
 from hfkernels._gpu.memory import PADDED_BYTES, Allocation, Buffer, DevicePool
 from hfkernels._gpu.native import Driver, Handle
 from hfkernels._gpu.pipelines import Pipeline, Pipelines
-from hfkernels._gpu.queue import Command, Queue
+from hfkernels._gpu.queue import SMALL_WRITE_BYTES, Command, Queue
 from hfkernels._gpu.reserves import Room, Rows, rows_plan
 from hfkernels._gpu.sharing import SharedBuffers
 from hfkernels._gpu.tape import Entry, Tape, Work
@@ -57,6 +57,7 @@ class Device:
         self.driver = Driver(native, self.lose)
         self.queue = Queue(self.driver)
         self._memory = DevicePool(self.driver, self.capabilities.limits["maxBufferSize"], self._forget)
+        self.queue.on_drained = self._memory.note_drained
         self._pipelines = Pipelines(self.driver, self.capabilities)
         self._transfers = Transfers(self.driver, self.queue)
         self._shared = SharedBuffers(native, self._memory, self._pipelines, self.queue)
@@ -137,6 +138,10 @@ class Device:
                 stand_in = trace.take_apart(layout)
                 trace.uploads[stand_in.buffer] = array, layout
                 return stand_in
+            if into is None and not trace and (size := byte_size(layout)) <= SMALL_WRITE_BYTES:
+                target = self._memory.take_unused(self._memory.size_class(size))
+                self._transfers.upload(array, np.dtype(layout.stored), target.buffer.native, PADDED_BYTES, unused=True)
+                return target
             # While tracing, upload to a buffer that the trace keeps. Each replay then copies it into `into`.
             target = into if into and not trace else self._memory.take(self._memory.size_class(byte_size(layout)))
             # Write no padding in a shared buffer: the bytes after the tensor belong to the other wgpu code.

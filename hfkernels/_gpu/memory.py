@@ -96,6 +96,19 @@ class DevicePool(Pool):
         self._owned: set[Buffer] = set()
         self._taken_before: set[int] = set()
         self._dropped_sizes: set[int] = set()
+        #: For `take_unused`, by size class: the buffers that no queued command uses, and those that one still may.
+        self._unused: defaultdict[int, list[Buffer]] = defaultdict(list)
+        self._cooling: defaultdict[int, list[Buffer]] = defaultdict(list)
+
+    def take_unused(self, size_class: int) -> Allocation:
+        """A small buffer that no queued command uses, so that it can be written without a submit."""
+        unused = self._unused[size_class]
+        return Allocation(unused.pop() if unused else self._allocate(size_class), self._cooling[size_class])
+
+    def note_drained(self) -> None:
+        for size, cooling in self._cooling.items():
+            while cooling:
+                self._unused[size].append(cooling.pop())
 
     def disown(self, buffer: Buffer) -> None:
         """Take a buffer out of the pool for good. It is released when nothing refers to it any more."""

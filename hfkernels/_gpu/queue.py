@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from hfkernels._errors import DeviceError
-from hfkernels._gpu.native import Driver, Handle, checked_lib, ffi, lib, pointer_of
+from hfkernels._gpu.native import Driver, Handle, Usage, checked_lib, ffi, lib, pointer_of
 
 #: A batch is submitted at either size, so that the GPU works while the host prepares the next.
 _BATCH_COMMANDS = 48
@@ -13,6 +14,9 @@ _BATCH_BYTES = 2 << 30
 #: Submissions after which the host waits for the GPU, which bounds the memory that they hold.
 _MAX_IN_FLIGHT = 256
 _SPIN_SECONDS = 0.001
+#: Writes up to this size wait on the host, and reach wgpu as one. Each of its own takes as long as several dispatches.
+SMALL_WRITE_BYTES = 4096
+_INBOX_BYTES = 256 << 10
 
 
 class Launch(NamedTuple):
@@ -81,6 +85,11 @@ class Queue:
         self._commands: list[Command] = []
         self._bytes = 0
         self._has_writes = False
+        #: The bytes of the small writes that wait, and the copies that will deliver them.
+        self._inbox, self._deliveries = bytearray(), list[Command]()
+        self._inbox_buffer = driver.create_buffer("inbox", _INBOX_BYTES, Usage.COPY_SRC | Usage.COPY_DST)
+        #: Called when every queued command has been submitted.
+        self.on_drained: Callable[[], None] = lambda: None
         self._in_flight = 0
         self._flushing = False
         #: While set, commands gather until `flush` and go in one batch, however many they are.
@@ -104,13 +113,23 @@ class Queue:
 
         Pass `unused` to skip that, if no queued command uses the buffer.
         """
-        if self._commands and not unused:
+        is_small = len(data) <= SMALL_WRITE_BYTES
+        must_follow = not unused and (self._commands or (self._deliveries and not is_small))
+        if must_follow or len(self._inbox) > _INBOX_BYTES - SMALL_WRITE_BYTES:
             self.flush()
+        self._has_writes = True
+        if is_small:
+            start = len(self._inbox)
+            self._inbox += data
+            self._deliveries.append(copy_command(self._inbox_buffer, start, target, 0, len(data)))
+        else:
+            self._write_now(target, data)
+            # wgpu keeps a host copy of each write until a submit. Overstate the size, so that the submit comes sooner.
+            self.add((), 64 * max(len(data), 1 << 16))
+
+    def _write_now(self, target: Handle, data: bytes | memoryview) -> None:
         with self._driver.errors("upload to the GPU"):
             checked_lib.wgpuQueueWriteBuffer(self._queue, pointer_of(target), 0, ffi.from_buffer(data), len(data))
-        self._has_writes = True
-        # wgpu keeps a host copy of each write until a submit. Overstate the size, so that the submit comes sooner.
-        self.add((), 64 * max(len(data), 1 << 16))
 
     def submit_alone(self, commands: Sequence[Command]) -> None:
         """Submit commands that wgpu may refuse in a batch of their own, so that an error harms no other work.
@@ -123,6 +142,7 @@ class Queue:
         if self._commands:
             self.flush()
         self._send([self._encode(commands)], 0)
+        self.on_drained()
 
     def flush(self) -> None:
         """Submit everything that is queued. A long sequence goes in several batches."""
@@ -133,6 +153,7 @@ class Queue:
             while self._commands or self._has_writes:
                 is_last = self.single_batch or len(self._commands) < _BATCH_COMMANDS * 3 // 2
                 self._submit(len(self._commands) if is_last else _BATCH_COMMANDS)
+            self.on_drained()
         finally:
             self._flushing = False
 
@@ -147,11 +168,13 @@ class Queue:
 
     def _send(self, batch: list[Handle], count: int) -> None:
         """Submit a batch that holds the first `count` gathered commands."""
+        if self._inbox:
+            self._write_now(self._inbox_buffer, bytes(self._inbox))
         # A Ctrl-C is raised only after the C call returns. `finally` then forgets the commands, so none runs twice.
         try:
             lib.wgpuQueueSubmit(self._queue, 1, batch)
         finally:
-            del self._commands[:count]
+            del self._commands[:count], self._deliveries[:], self._inbox[:]
             self._bytes = 0
             self._has_writes = False
             lib.wgpuCommandBufferRelease(batch[0])
@@ -178,13 +201,14 @@ class Queue:
                 time.sleep(min(waited / 100, 0.002))
 
     def _encode(self, commands: Sequence[Command]) -> Handle:
+        """A batch of the small writes that wait, and then these commands."""
         set_pipeline, set_group = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
         dispatch, null = lib.wgpuComputePassEncoderDispatchWorkgroups, ffi.NULL
         with self._driver.errors("run on the GPU"):
             encoder = checked_lib.wgpuDeviceCreateCommandEncoder(self._device, null)
             compute = current = None
             try:
-                for command in commands:
+                for command in chain(self._deliveries, commands):
                     if isinstance(command, tuple):
                         pipeline, group, offsets, x, y, z = command
                         if compute is None:

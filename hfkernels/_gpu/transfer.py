@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hfkernels._errors import DeviceError
 from hfkernels._gpu.native import Driver, Handle, Usage, checked_lib, ffi, lib, pointer_of
-from hfkernels._gpu.queue import Queue, Signal, copy_command
+from hfkernels._gpu.queue import SMALL_WRITE_BYTES, Queue, Signal, copy_command
 from hfkernels._parallel import map_slices
 
 _CHUNK_BYTES = 32 << 20
@@ -78,10 +78,15 @@ class Transfers:
         # filled one exactly, each small upload would allocate and free another, at 3 ms on NVIDIA. This leaves room.
         self._spacer = _Staging(driver, queue, 4, for_reading=False)
 
-    def upload(self, array: NDArray[Any], stored: np.dtype[Any], target: Handle, least: int) -> None:
-        """Write the array, then zeros up to `least` bytes."""
+    def upload(
+        self, array: NDArray[Any], stored: np.dtype[Any], target: Handle, least: int, *, unused: bool = False
+    ) -> None:
+        """Write the array, then zeros up to `least` bytes. `unused` says that no queued command uses the target."""
         size = max(least, _padded(array.size * stored.itemsize))
         if not size:
+            return
+        if size <= SMALL_WRITE_BYTES:
+            self._queue.write(target, array.astype(stored, copy=False).tobytes().ljust(size, b"\0"), unused=unused)
             return
         if size <= _DIRECT_UPLOAD_BYTES:
             if array.dtype != stored or array.nbytes != size or not array.flags.c_contiguous:

@@ -8,6 +8,7 @@ import pytest
 from support.small_kernels import COUNT, GRID, shader, write_kernel
 
 from hfkernels import DeviceError, InputError, Tensor, get_builtin_kernel, get_kernel, get_local_kernel, tensor, zeros
+from hfkernels._gpu.queue import Queue
 
 X = np.float32([1, 2, 3])
 
@@ -209,3 +210,24 @@ def test_help_and_repr_show_the_contract(axpy):
     for text in (repr(axpy), pydoc.render_doc(axpy)):
         assert "org.example.Small(x: T, z: T, alpha=1) -> y: T" in text
         assert "T: float32, float16, int32" in text
+
+
+def test_small_arrays_beside_tensors_keep_their_order_and_need_no_submit_each(monkeypatch):
+    gather, table = get_builtin_kernel("ai.onnx.Gather"), np.arange(200, dtype=np.float32)
+    resident, indices = tensor(table), np.int32([0, 0])
+    gather(resident, indices)
+    submits, send = [], Queue._send
+    monkeypatch.setattr(Queue, "_send", lambda *arguments: submits.append(1) or send(*arguments))
+    results = []
+    for at in range(200):
+        indices[:] = at, -at
+        results.append(gather(resident, indices))
+    assert len(submits) < 10
+    assert [each.numpy().tolist() for each in results] == [table[[at, -at]].tolist() for at in range(200)]
+    with pytest.raises(InputError, match="200 is outside"):
+        gather(resident, np.int32([1, 200]))
+
+
+def test_a_repeated_call_still_reads_an_array_that_decides_a_shape():
+    expand, x = get_builtin_kernel("ai.onnx.Expand"), zeros(1)
+    assert [expand(x, np.int64([n])).shape for n in (2, 2, 3)] == [(2,), (2,), (3,)]
