@@ -67,14 +67,19 @@ class Store:
 
     def upload(self, array: Array, is_packed: bool = False) -> Tensor:
         """With `is_packed`, 8-bit values lie four to a word. A kernel that wants a word each gets a passing copy."""
-        layout = _layout_of(array, is_packed)
+        layout = layout_of(array, is_packed)
         return wrap(self.device.upload(as_carrier(array), layout), DeviceLayout(layout, self.device))
+
+    def upload_weight(self, array: Array, is_packed: bool) -> Tensor:
+        weight = self.upload(array, is_packed)
+        self.keep(weight)
+        return weight
 
     def resident(self, value: Tensor | Array) -> Tensor:
         return value if isinstance(value, Tensor) else self.upload(value)
 
     def type_of(self, array: Array) -> DeviceLayout:
-        return DeviceLayout(_layout_of(array), self.device)
+        return DeviceLayout(layout_of(array), self.device)
 
     def copy(self, source: Tensor | Array) -> Tensor:
         return tensor(source, device=self._device_name)
@@ -82,14 +87,14 @@ class Store:
     def is_oversized(self, value: Value, is_packed: bool = False) -> bool:
         """Whether it is an array that no kernel could bind."""
         is_array = isinstance(value, np.ndarray) and host_type(value).dtype in STORED
-        return is_array and byte_size(_layout_of(value, is_packed)) > self.largest_binding
+        return is_array and byte_size(layout_of(value, is_packed)) > self.largest_binding
 
     def parts(self, weight: Array, axis: int) -> list[Tensor]:
         """An oversized weight, cut along `axis` into as few tensors as fit. They are uploaded once."""
         with self._lock, untraced():
             if (id(weight), axis) not in self._parts:
                 extent = weight.shape[axis]
-                most = max(1, self.largest_binding * extent // byte_size(_layout_of(weight)))
+                most = max(1, self.largest_binding * extent // byte_size(layout_of(weight)))
                 # Kernels are fastest on extents that are multiples of 4.
                 step = most - most % 4 or most
                 pieces = np.split(weight, range(step, extent, step), axis)
@@ -97,7 +102,7 @@ class Store:
             return self._parts[id(weight), axis][1]
 
 
-def _layout_of(array: Array, is_packed: bool = False) -> Layout:
+def layout_of(array: Array, is_packed: bool = False) -> Layout:
     shape, dtype = host_type(array)
     return Layout(shape, dtype, "uint8" if is_packed and dtype in ("int8", "uint8") else STORED[dtype_name(dtype)])
 

@@ -113,11 +113,11 @@ class Executable:
                     store.constants[name] = value
             elif isinstance(value, Tensor):
                 # Kernels folded it, and they do not pack.
-                store.constants[name] = store.keep(store.upload(value.numpy(), True)) if on_gpu[name] else value
+                store.constants[name] = store.upload_weight(value.numpy(), True) if on_gpu[name] else value
             elif name in on_host or value.size <= MAX_HOST_ELEMENTS:
-                store.constants[name], store.copies[id(value)] = value, store.keep(store.upload(value, on_gpu[name]))
+                store.constants[name], store.copies[id(value)] = value, store.upload_weight(value, on_gpu[name])
             else:
-                store.constants[name] = store.keep(store.upload(value, on_gpu[name]))
+                store.constants[name] = store.upload_weight(value, on_gpu[name])
 
 
 def _node_steps(programs: Sequence[Program]) -> Iterator[NodeStep]:

@@ -1,6 +1,6 @@
 """Bringing a model into one form with ONNX's own passes, and reading its nodes."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -40,12 +40,21 @@ def as_input_error(what: str) -> Iterator[None]:
         raise InputError(f"{what}: {cause}") from error
 
 
-def read_model(proto: onnx.ModelProto, kept_functions: Collection[str] = ()) -> ir.Model:
-    """A sorted graph with every type that ONNX can infer. Local functions are inlined, except those with these ids."""
+def read_model(
+    proto: onnx.ModelProto, kept_functions: Collection[str] = (), weights: Mapping[str, ir.TensorProtocol] | None = None
+) -> ir.Model:
+    """A sorted graph with every type that ONNX can infer. Local functions are inlined, except those with these ids.
+
+    The inputs that `weights` names become constants.
+    """
     with as_input_error("cannot read the model"):
         model = ir.from_proto(proto)
         if not model.graph.outputs:
             raise ValueError("its graph has no outputs")
+        for value in model.graph.inputs:
+            if weights and value.name in weights:
+                value.const_value = weights[value.name]
+                model.graph.register_initializer(value)
         passes.InlinePass(lambda function: _op_id(function.domain, function.name) not in kept_functions)(model)
         passes.TopologicalSortPass()(model)
         passes.RemoveInitializersFromInputsPass()(model)

@@ -39,10 +39,13 @@ class ValueInfo(NamedTuple):
 
 
 def placed_model(
-    files: ModelFiles, source: KernelSource, largest_binding: float = math.inf
+    files: ModelFiles,
+    source: KernelSource,
+    largest_binding: float = math.inf,
+    weights: Mapping[str, ir.TensorProtocol] | None = None,
 ) -> tuple[ir.Graph, Placed, Importer]:
     """What runs where, or an error that lists every obstacle."""
-    model, importer = read_model(files.load(), source.supplied), Importer(source, largest_binding)
+    model, importer = read_model(files.load(), source.supplied, weights), Importer(source, largest_binding)
     graph = importer.model(model)
     try:
         return model.graph, place(graph, [*importer.obstacles, *_interface_obstacles(model.graph)]), importer

@@ -38,8 +38,9 @@ class Options:
     local_files_only: bool = False
 
 
-def parse_options(given: Mapping[str, Any]) -> Options:
-    known = [field.name for field in fields(Options)]
+def parse_options(given: Mapping[str, Any], also: Iterable[str] = ()) -> Options:
+    """`also` names the options that the caller has taken out, so that an error can list them."""
+    known = [*also, *(field.name for field in fields(Options))]
     for name in given.keys() - known:
         raise InputError(f"there is no option {name!r} (the options are: {', '.join(known)})")
     options = Options(**given)
