@@ -72,6 +72,8 @@ def compile_functional(
     with quietly(), _as_obstacle():
         translated = set(_decomp.get_onnx_implemented_overloads(_registry())) - DECOMPOSITIONS.keys()
         table = _decomp.create_onnx_friendly_decomposition_table(translated)
+        # Tracing needs this op as it is, to tell a constant from an input.
+        table.pop(torch.ops.aten.lift_fresh.default, None)
         composites, decompositions = exported_program._split_decomp_table_to_cia_and_python_decomp(table)
         # Only the ops that the exporter translates are kept whole. torch takes the others apart by itself.
         kept = {op: keep for op, keep in composites.items() if op in translated}

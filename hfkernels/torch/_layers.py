@@ -92,7 +92,9 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     return x * kept * (0 if p == 1 else 1 / (1 - p)), kept.bool()
 
 
-def _scatter_reduce(x: Tensor, axis: int, index: Tensor, updates: Tensor, reduce: str, include_self: bool = True) -> Any:
+def _scatter_reduce(
+    x: Tensor, axis: int, index: Tensor, updates: Tensor, reduce: str, include_self: bool = True
+) -> Any:
     """The exporter takes a mean for a plain write."""
     if reduce != "mean":
         return NotImplemented

@@ -112,16 +112,17 @@ def _digest(array: Array) -> bytes:
     return digest.digest()
 
 
+_uploads: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+
+
 class SharingStore(Store):
     """Uploads no weight whose contents another graph holds on the GPU."""
-
-    _uploads: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
     def upload_weight(self, array: Array, is_packed: bool) -> Tensor:
         where = DeviceLayout(layout_of(array, is_packed), self.device)
         key = where, _digest(array)
-        if (memory := self._uploads.get(key)) is None:
-            memory = self._uploads[key] = allocation_of(self.upload(array, is_packed))
+        if (memory := _uploads.get(key)) is None:
+            memory = _uploads[key] = allocation_of(self.upload(array, is_packed))
         weight = wrap(memory, where)
         self.keep(weight)
         return weight
