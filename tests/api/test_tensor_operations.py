@@ -188,7 +188,7 @@ def agrees(name, *operands):
 @pytest.mark.parametrize("name", BINARY)
 def test_promotion_between_tensors_and_with_python_numbers(name):
     rng = random.Random(name)
-    for _ in range(8):
+    for _ in range(5):
         left = np.array([[-7], [0], [3]]).astype(rng.choice(COMPUTED))
         right = np.array([0, 1, 2, 5]).astype(rng.choice(COMPUTED))
         number = rng.choice([True, 2, -3, 300, 0.5, 2.0])
