@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING
 
 from hfkernels._api import pickling as _pickling  # noqa: F401  (importing it makes kernels picklable)
+from hfkernels._api.catalog import builtin_kernels, devices
 from hfkernels._api.kernel import Kernel
-from hfkernels._api.loading import get_builtin_kernel, get_kernel, get_local_kernel, get_locked_kernel
+from hfkernels._api.loading import get_builtin_kernel, get_kernel, get_local_kernel, get_locked_kernel, has_kernel
 from hfkernels._api.recording import record
 from hfkernels._api.tensor import Tensor, synchronize, tensor, zeros
 from hfkernels._errors import (
@@ -18,6 +19,8 @@ from hfkernels._errors import (
     UntrustedKernelError,
 )
 
+__version__ = "0.1.0"
+
 __all__ = [
     "DeviceError",
     "HubError",
@@ -30,10 +33,13 @@ __all__ = [
     "Tensor",
     "UntrustedKernelError",
     "build",
+    "builtin_kernels",
+    "devices",
     "get_builtin_kernel",
     "get_kernel",
     "get_local_kernel",
     "get_locked_kernel",
+    "has_kernel",
     "publish",
     "record",
     "synchronize",

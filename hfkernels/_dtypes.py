@@ -35,6 +35,9 @@ ONNX_CODES = {
     "uint32": 12,
 }
 
+#: The attributes by which ONNX ops choose their output's dtype.
+OUTPUT_DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+
 INTEGERS = frozenset({"int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"})
 
 Shape = tuple[int, ...]

@@ -10,7 +10,8 @@ import numpy as np
 from hfkernels._api.arguments import as_mapping, parse_arguments, sort_names
 from hfkernels._api.arrays import Array, advise_cast
 from hfkernels._api.calls import PreparedCall
-from hfkernels._api.help_text import dtypes_of, help_text, signature_of
+from hfkernels._api.graph_breaks import breaks_torch_graphs
+from hfkernels._api.help_text import dtypes_of, help_text, python_signature, signature_of
 from hfkernels._api.operators import Arguments, Operator
 from hfkernels._api.outputs import named_outputs
 from hfkernels._api.tensor import DeviceLayout, Tensor, wrap
@@ -41,6 +42,7 @@ class _Shortcut(NamedTuple):
     output: DeviceLayout
 
 
+@breaks_torch_graphs
 class Kernel:
     """A kernel, as the `get_kernel` functions return it. Call it like a function; threads may share it.
 
@@ -64,6 +66,7 @@ class Kernel:
         self._mixed_calls: dict[_Key, tuple[PreparedCall, dict[str, int]]] = {}
         self._required = tuple(name for name, port in self._contract.manifest.outputs.items() if not port.optional)
         self.__doc__ = help_text(self._contract)
+        self.__signature__ = python_signature(self._contract)
 
     @property
     def repo_id(self) -> str | None:

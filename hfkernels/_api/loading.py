@@ -2,13 +2,15 @@
 
 import os
 
+from hfkernels._api.graph_breaks import breaks_torch_graphs
 from hfkernels._api.kernel import Kernel, with_tuning
 from hfkernels._artifact import builtin_folder, local_override, read_local
-from hfkernels._errors import InputError
+from hfkernels._errors import InputError, KernelNotFoundError
 
 _Path = str | os.PathLike[str]
 
 
+@breaks_torch_graphs
 def get_kernel(
     repo_id: str,
     *,
@@ -33,7 +35,7 @@ def get_kernel(
         endpoint: Another Hub, which gets a cache of its own.
         cache_dir: In place of huggingface_hub's cache.
         local_files_only: Use the cache, and make no request.
-        device: Part of an adapter's name, "hardware", or a wgpu device. It is opened by the first call.
+        device: Part of an adapter's name, "gpu", "software", or a wgpu device. It is opened by the first call.
 
     Example:
         >>> import tempfile
@@ -67,6 +69,46 @@ def get_kernel(
     return with_tuning(Kernel(found.files, found.pin, device))
 
 
+@breaks_torch_graphs
+def has_kernel(
+    repo_id: str,
+    *,
+    version: int | None = None,
+    revision: str | None = None,
+    trust_remote_code: bool | list[str] = False,
+    token: str | bool | None = None,
+    endpoint: str | None = None,
+    cache_dir: _Path | None = None,
+    local_files_only: bool = False,
+) -> bool:
+    """Whether `get_kernel` finds a kernel with these arguments. One that it finds is then in the cache.
+
+    Only a missing repo, version or WebGPU build gives False. An outage or an untrusted owner is an error, as there.
+
+    Example:
+        >>> import hfkernels
+        >>> from hfkernels.testing import LocalHub
+        >>> with LocalHub() as hub:
+        ...     hfkernels.has_kernel("webgpu-kernels/ai.onnx.Add", version=1, endpoint=hub.endpoint)
+        False
+    """
+    try:
+        get_kernel(
+            repo_id,
+            version=version,
+            revision=revision,
+            trust_remote_code=trust_remote_code,
+            token=token,
+            endpoint=endpoint,
+            cache_dir=cache_dir,
+            local_files_only=local_files_only,
+        )
+    except KernelNotFoundError:
+        return False
+    return True
+
+
+@breaks_torch_graphs
 def get_locked_kernel(
     repo_id: str,
     *,
@@ -102,6 +144,7 @@ def get_locked_kernel(
     return with_tuning(Kernel(found.files, found.pin, device))
 
 
+@breaks_torch_graphs
 def get_local_kernel(path: _Path, *, device: object = None) -> Kernel:
     """Load a source folder, a built repo's root, or its `build/webgpu`.
 
@@ -116,6 +159,7 @@ def get_local_kernel(path: _Path, *, device: object = None) -> Kernel:
     return with_tuning(Kernel(read_local(path), None, device))
 
 
+@breaks_torch_graphs
 def get_builtin_kernel(op_id: str, *, device: object = None) -> Kernel:
     """Load one of the kernels that ship with hfkernels, such as "ai.onnx.Gather". Needs no network.
 

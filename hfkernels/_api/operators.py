@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from hfkernels._api.arrays import Array, host_type
+from hfkernels._api.arrays import Array, dtype_name, host_type
 from hfkernels._api.calls import CallType, PreparedCall
 from hfkernels._api.replanning import Contents, Plans
 from hfkernels._api.tensor import Tensor, allocation_of, layout_on
@@ -221,7 +221,10 @@ def _aliases(inputs: Mapping[str, object], outputs: Mapping[str, object]) -> fro
     )
 
 
-def _plain(value: object) -> object:
+def json_value(value: object) -> object:
+    """What stands in JSON for a setting that is not JSON's own."""
+    if isinstance(value, (type, np.dtype)) or type(value).__name__ == "dtype":
+        return dtype_name(value)
     if isinstance(value, (np.ndarray, np.generic)):
         return value.tolist()
     if isinstance(value, range):
@@ -229,7 +232,7 @@ def _plain(value: object) -> object:
     raise TypeError(f"one is a {type(value).__name__}")
 
 
-_ENCODER = json.JSONEncoder(default=_plain)
+_ENCODER = json.JSONEncoder(default=json_value)
 
 
 def _to_json(settings: object) -> str:

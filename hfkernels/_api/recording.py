@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from hfkernels._api.arrays import UNTYPED, as_array, as_carrier, cast
+from hfkernels._api.graph_breaks import breaks_torch_graphs
 from hfkernels._api.tensor import (
     DeviceLayout,
     Tensor,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from hfkernels._gpu.memory import Allocation
 
 
+@breaks_torch_graphs
 def record(fn: Callable[..., Any], *tensors: Tensor, device: object = None) -> Callable[..., Any]:
     """Trace the kernel calls of `fn(*tensors)` without running them, and return a function that replays them.
 
@@ -56,6 +58,7 @@ def untraced() -> AbstractContextManager[None]:
     return trace.untraced()
 
 
+@breaks_torch_graphs
 class Recording:
     def __init__(self, fn: Callable[..., Any], examples: Sequence[Tensor], device: Device) -> None:
         self._device = device

@@ -23,6 +23,7 @@ from hfkernels._api.arrays import (
     parse_shape,
 )
 from hfkernels._api.exchange import DLPACK_HOST, dlpack_capsule, numpy_function
+from hfkernels._api.graph_breaks import breaks_torch_graphs
 from hfkernels._dtypes import STORED, Layout, Shape
 from hfkernels._errors import DeviceError, InputError, WrongTypeError
 from hfkernels._gpu import open_device
@@ -69,6 +70,7 @@ def _unary_operator(ufunc: np.ufunc) -> Callable[[Tensor], Tensor]:
     return method
 
 
+@breaks_torch_graphs
 class Tensor:
     """An array in GPU memory. Make one with `tensor` or `zeros`; kernels that are given one return others.
 
@@ -343,6 +345,7 @@ class Tensor:
         raise InputError("a Tensor belongs to this process's GPU: pickle its .numpy(), or copy it with tensor()")
 
 
+@breaks_torch_graphs
 def tensor(array: Any, dtype: Any = None, *, device: object = None) -> Tensor:
     """Copy an array, or another `Tensor`, to the GPU. Python floats become float32; other data keeps its dtype.
 
@@ -370,6 +373,7 @@ def tensor(array: Any, dtype: Any = None, *, device: object = None) -> Tensor:
     )
 
 
+@breaks_torch_graphs
 def zeros(shape: Any, dtype: Any = "float32", *, device: object = None) -> Tensor:
     """A tensor of zeros, made on the GPU.
 
@@ -382,6 +386,7 @@ def zeros(shape: Any, dtype: Any = "float32", *, device: object = None) -> Tenso
     return wrap(opened.zeros(layout), DeviceLayout(layout, opened))
 
 
+@breaks_torch_graphs
 def synchronize(*, device: object = None) -> None:
     """Wait for all queued work.
 

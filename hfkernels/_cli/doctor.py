@@ -22,16 +22,12 @@ _LIMITS_SHOWN = ("maxBufferSize", "maxStorageBufferBindingSize", "maxComputeWork
 @options.as_json
 def devices(as_json: bool) -> None:
     """List this machine's adapters and their features."""
+    from hfkernels._api import catalog
     from hfkernels._gpu import list_adapters
     from hfkernels._gpu.adapters import FXC_ADVICE, INSTALL_ADVICE
 
     adapters = list_adapters()
-    described: list[dict[str, Any]] = [
-        {"name": each.name, "backend": each.backend, "kind": each.kind, "driver": each.driver}
-        | {"software": each.is_software, "features": sorted(each.capabilities.features)}
-        | {"limits": dict(each.capabilities.limits)}
-        for each in adapters
-    ]
+    described = [each._asdict() for each in catalog.devices()]
     if as_json:
         say_json(described)
     if not adapters:

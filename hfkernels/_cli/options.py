@@ -56,7 +56,7 @@ def suffix(*allowed: str) -> Callable[[click.Context, click.Parameter, Path | No
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-device = click.option("--device", metavar="NAME", help="Part of an adapter's name, or 'hardware'.")
+device = click.option("--device", metavar="NAME", help="Part of an adapter's name, 'gpu' or 'software'.")
 tunables = pairs("--tunable", "tunables", "Override a tunable.", remember=True)
 _CASE_OPTIONS = together(
     click.option("-k", "--case", "patterns", multiple=True, metavar="PATTERN", help="Only these cases or presets."),

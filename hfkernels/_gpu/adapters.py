@@ -142,7 +142,8 @@ def _best_first(adapters: list[Adapter]) -> list[Adapter]:
 def adapters_to_try(wanted: str) -> list[Adapter]:
     """The adapters that `wanted` selects, best first.
 
-    "" selects all, "hardware" all but software drivers, and any other text the best one with that in its name.
+    "" selects all, "software" the software drivers, "gpu" or "hardware" the others, and any other text the best one
+    with that in its name.
     """
     adapters = list_adapters()
     if not adapters:
@@ -150,10 +151,14 @@ def adapters_to_try(wanted: str) -> list[Adapter]:
     if not wanted:
         return adapters
     known = "; ".join(map(str, adapters))
-    if wanted == "hardware":
+    if wanted.lower() in ("gpu", "hardware"):
         if hardware := [adapter for adapter in adapters if not adapter.is_software]:
             return hardware
         raise DeviceError(f"no hardware GPU was found, only software adapters ({known}). {INSTALL_ADVICE}")
+    if wanted.lower() == "software":
+        if software := [adapter for adapter in adapters if adapter.is_software]:
+            return software
+        raise DeviceError(f"no software adapter was found, only GPUs ({known}). {INSTALL_ADVICE}")
     if named := [adapter for adapter in adapters if wanted.lower() in str(adapter).lower()]:
         return named[:1]
     raise DeviceError(f"no adapter has {wanted!r} in its name (found: {known})")

@@ -48,7 +48,7 @@ def open_device(spec: object) -> Device:
         with _lock:
             return _by_native.get(id(spec)) or _adopt(spec)
     raise InputError(
-        f'device must be part of an adapter\'s name, "hardware" or a wgpu device, not {reprlib.repr(spec)}'
+        f'device must be part of an adapter\'s name, "gpu", "software" or a wgpu device, not {reprlib.repr(spec)}'
     )
 
 

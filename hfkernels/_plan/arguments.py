@@ -8,10 +8,13 @@ from typing import Any
 
 from hfkernels._artifact.limits import MAX_JSON_DEPTH
 from hfkernels._contract import Arg, Manifest
+from hfkernels._dtypes import ONNX_CODES, OUTPUT_DTYPE_ATTRIBUTES
 from hfkernels._errors import InputError
 from hfkernels._plan.messages import show
 
 INTEGER_RANGES = {"u32": range(2**32), "i32": range(-(2**31), 2**31)}
+_DTYPE_ATTRIBUTES = frozenset({*OUTPUT_DTYPE_ATTRIBUTES, "precision", "softmax_precision", "stash_type"})
+_DTYPE_CODES = ONNX_CODES | {"uint16": 4, "float64": 11, "uint64": 13, "bfloat16": 16}
 
 
 def check_names(kind: str, given: Iterable[str], known: Collection[str]) -> None:
@@ -60,7 +63,11 @@ def checked_attrs(manifest: Manifest, given: Mapping[str, object]) -> dict[str, 
         choices = rule.values if rule else None
         if given.get(name) is not None:
             example = choices[0] if choices else attribute.default
-            value = attrs[name] = _coerced(example, f"attribute {name!r}", given[name])
+            value = given[name]
+            takes_code = _is_number(example) or (example is None and manifest.domain == "ai.onnx")
+            if takes_code and name in _DTYPE_ATTRIBUTES and isinstance(value, str):
+                value = _dtype_code(name, value)
+            value = attrs[name] = _coerced(example, f"attribute {name!r}", value)
             if choices is not None and not any(_same(value, choice) for choice in choices):
                 raise InputError(f"the attribute {name!r} must be one of {list(choices)}, not {show(value)}")
         elif rule and rule.required and attribute.default is None:
@@ -68,6 +75,13 @@ def checked_attrs(manifest: Manifest, given: Mapping[str, object]) -> dict[str, 
         elif attribute.has_default:
             attrs[name] = attribute.default
     return attrs
+
+
+def _dtype_code(attribute: str, dtype: str) -> int:
+    if dtype not in _DTYPE_CODES:
+        known = ", ".join(_DTYPE_CODES)
+        raise InputError(f"the attribute {attribute!r} takes a dtype ({known}) or its ONNX code, not {show(dtype)}")
+    return _DTYPE_CODES[dtype]
 
 
 def checked_tunables(manifest: Manifest, given: Mapping[str, object]) -> dict[str, Any]:

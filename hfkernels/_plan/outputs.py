@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hfkernels._contract import Port
-from hfkernels._dtypes import ONNX_CODES, Shape, TensorType
+from hfkernels._dtypes import ONNX_CODES, OUTPUT_DTYPE_ATTRIBUTES, Shape, TensorType
 from hfkernels._errors import InputError
 from hfkernels._plan.call import Call
 from hfkernels._plan.early_scope import EarlyScope
@@ -14,8 +14,6 @@ from hfkernels._plan.messages import at_site, show
 from hfkernels._plan.onnx_inference import infer_with_onnx, needs_values
 
 _ONNX_DTYPES = {code: dtype for dtype, code in ONNX_CODES.items()}
-#: The attributes by which ONNX ops choose their output's dtype.
-_DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
 
 def infer_outputs(call: Call, early: EarlyScope, values: Mapping[str, Any] | None) -> None:
@@ -93,7 +91,7 @@ def _dtype(call: Call, port: Port, suggested: str | None) -> str | None:
 def _chosen_by_attribute(call: Call, allowed: tuple[str, ...]) -> str | None:
     if call.contract.manifest.domain != "ai.onnx":
         return None
-    for attribute in _DTYPE_ATTRIBUTES:
+    for attribute in OUTPUT_DTYPE_ATTRIBUTES:
         code = call.attrs.get(attribute)
         # 0 means "not set" only where it is the default, as for QuantizeLinear's `output_dtype`.
         if code or (code == 0 and call.contract.manifest.attributes[attribute].default != 0):

@@ -7,13 +7,15 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
+from hfkernels._api.graph_breaks import breaks_torch_graphs
 from hfkernels._errors import DeviceError, InputError
 from hfkernels._gpu import open_device
 from hfkernels.onnx._files import Model, ModelFiles, UnreadableFileError
-from hfkernels.onnx._session import Session, placed_model
+from hfkernels.onnx._session import Outputs, Session, placed_model
 from hfkernels.onnx._sources import KernelSource, parse_options
 
 
+@breaks_torch_graphs
 class Backend(base.Backend):
     """ONNX's callers pass the device "CPU" unless told otherwise, so here it means the default adapter."""
 
@@ -67,7 +69,7 @@ class Backend(base.Backend):
         return True
 
     @classmethod
-    def run_model(cls, model: Model, inputs: Any, device: Any = "CPU", **options: Any) -> tuple[Any, ...]:
+    def run_model(cls, model: Model, inputs: Any, device: Any = "CPU", **options: Any) -> Outputs:
         """Prepare a model and run it once.
 
         Example:
@@ -83,7 +85,7 @@ class Backend(base.Backend):
     @classmethod
     def run_node(
         cls, node: onnx.NodeProto, inputs: Any, device: Any = "CPU", outputs_info: Any = None, **options: Any
-    ) -> tuple[Any, ...]:
+    ) -> Outputs:
         """Run one node, at `opset_version` or the newest. Its outputs are inferred, so `outputs_info` is not read.
 
         Example:

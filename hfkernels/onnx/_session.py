@@ -5,12 +5,13 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import onnx_ir as ir
 from onnx.backend.base import BackendRep, namedtupledict
 
 from hfkernels._api.arrays import UNTYPED, Array, as_array, cast, host_type
+from hfkernels._api.graph_breaks import breaks_torch_graphs
 from hfkernels._api.kernel import Kernel
 from hfkernels._api.tensor import Tensor, device_layout_of
 from hfkernels._dtypes import STORED
@@ -23,6 +24,17 @@ from hfkernels.onnx._reports import ModelExplanation, ModelProfile
 from hfkernels.onnx._sources import KernelSource, Options
 
 _logger = logging.getLogger("hfkernels.onnx")
+
+if TYPE_CHECKING:
+
+    class Outputs(tuple[Any, ...]):
+        """What type checkers see of a model's outputs, whose names only the model knows."""
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, key: Any) -> Any: ...
+
+else:
+    Outputs = tuple
 
 
 class ValueInfo(NamedTuple):
@@ -85,6 +97,7 @@ def _unpickled_outputs(names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
     return _outputs_type(names)(*values)
 
 
+@breaks_torch_graphs
 class Session(BackendRep):
     """What `prepare` returns. Threads may share it.
 
@@ -115,7 +128,7 @@ class Session(BackendRep):
         for name in sorted(source.supplied.keys() - source.asked):
             _logger.warning("No node of this model is %r, so its kernel has no effect", name)
 
-    def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:
+    def run(self, inputs: Any, **options: Any) -> Outputs:
         """Feeds by name or in the graph's order; outputs by position or name. Any `Tensor` in gives `Tensor`s out.
 
         Example:
@@ -129,7 +142,7 @@ class Session(BackendRep):
         """
         if options:
             raise InputError(f"run() takes only the feeds, not {', '.join(options)}")
-        outputs: tuple[Any, ...] = self._outputs(*self._executable.run(self._feeds(inputs)))
+        outputs: Outputs = self._outputs(*self._executable.run(self._feeds(inputs)))
         return outputs
 
     def explain(self, inputs: Any) -> ModelExplanation:

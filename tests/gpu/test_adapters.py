@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from support.adapters import AMD, INTEL, NVIDIA, FakeAdapter, plug_in
 from support.small_kernels import COUNT, GRID, shader, write_kernel
 
-from hfkernels import DeviceError, get_local_kernel
+from hfkernels import DeviceError, devices, get_local_kernel
 from hfkernels._cli import main
 from hfkernels._gpu import adapters, open_device
 from hfkernels._gpu.adapters import describe
@@ -55,13 +55,27 @@ def test_a_cards_vulkan_adapter_goes_before_its_direct3d_one(monkeypatch):
     assert ", ".join(map(str, listed)) == order
 
 
-@pytest.mark.parametrize("wanted", [None, "hardware"])
+@pytest.mark.parametrize("wanted", [None, "hardware", "gpu"])
 def test_an_adapter_that_cannot_be_opened_gives_way_unless_it_is_named(monkeypatch, axpy_folder, wanted):
     plug_in(monkeypatch, FakeAdapter("GPU one", opens=False), FakeAdapter("GPU two"))
     with pytest.warns(RuntimeWarning, match="cannot open GPU one via Vulkan: .* no such luck. Kernels run on GPU two"):
         assert get_local_kernel(axpy_folder, device=wanted)([1.0], [2.0]) == [3]
     with pytest.raises(DeviceError, match="cannot open GPU one"):
-        open_device("GPU")
+        open_device("GPU o")
+
+
+def test_gpu_and_software_choose_by_kind_and_not_by_name(monkeypatch):
+    soft, card = FakeAdapter("GPU emulator", kind="CPU"), FakeAdapter("Software Inc. card")
+    plug_in(monkeypatch, soft, card)
+    assert [(each.name, each.software) for each in devices()] == [("Software Inc. card", False), ("GPU emulator", True)]
+    assert [open_device(wanted).is_software for wanted in ("gpu", "GPU", "software")] == [False, False, True]
+
+
+@pytest.mark.parametrize(("kind", "wanted"), [("CPU", "gpu"), ("DiscreteGPU", "software")])
+def test_a_kind_of_adapter_that_is_absent_is_an_error(monkeypatch, kind, wanted):
+    plug_in(monkeypatch, FakeAdapter("gpu software", kind=kind))
+    with pytest.raises(DeviceError, match="was found, only"):
+        open_device(wanted)
 
 
 def test_only_an_unnamed_device_gives_way_to_software(monkeypatch):
