@@ -23,6 +23,8 @@ def merge_repeats(graph: ir.Graph, supplied: Collection[str]) -> None:
     first: dict[Hashable, ir.Value] = {}
     data = set(filter(_may_be_real, graph.inputs))
     for node in graph:
+        if op_id(node) == "ai.onnx.CastLike" and op_id(node) not in supplied:
+            _name_the_dtype(node)
         if not data.isdisjoint(node.inputs) and any(map(_may_be_real, node.outputs)):
             data.update(node.outputs)
             key = None
@@ -40,6 +42,14 @@ def merge_repeats(graph: ir.Graph, supplied: Collection[str]) -> None:
             if same is not result:
                 result.replace_all_uses_with(same)
                 graph.remove(node, safe=True)
+
+
+def _name_the_dtype(cast_like: ir.Node) -> None:
+    """As a Cast, it does not read its second input, which can then lie inside a fusion."""
+    match cast_like.inputs:
+        case [_, ir.Value(dtype=ir.DataType() as dtype)]:
+            cast_like.op_type, cast_like.attributes["to"] = "Cast", ir.AttrInt64("to", dtype)
+            cast_like.resize_inputs(1)
 
 
 def _may_be_real(value: ir.Value) -> bool:

@@ -32,12 +32,6 @@ def backend(
         options: `device`, as in `get_kernel`; `fallback=True`, to run a graph that has obstacles in torch, with a
             warning; and any option of `hfkernels.onnx.prepare`.
         mode: Has no effect.
-
-    Example:
-        >>> import torch, hfkernels.torch
-        >>> twice = torch.compile(lambda x: x + x, backend=hfkernels.torch.backend)
-        >>> twice(torch.tensor([1.0, 2.0]))
-        tensor([2., 4.])
     """
     others = dict(options or {})
     device, fallback = others.pop("device", None), others.pop("fallback", False)

@@ -24,7 +24,8 @@ from torch.onnx._internal.exporter import _core, _decomp, _dispatching, _fx_pass
 
 from hfkernels._errors import KernelError
 from hfkernels._graph import Obstacle, UnsupportedModelError
-from hfkernels.torch._layers import DECOMPOSITIONS, FUSED_LAYERS
+from hfkernels.torch._corrections import COMPOSITES, DECOMPOSITIONS, TAKEN_APART, misreading
+from hfkernels.torch._layers import FUSED_LAYERS
 
 _CHATTY_LOGGERS = "torch.onnx", "onnxscript", "onnx_ir"
 
@@ -70,14 +71,14 @@ def compile_functional(
                 node.target = FUSED_LAYERS.get(node.target, node.target)
             module.recompile()
     with quietly(), _as_obstacle():
-        translated = set(_decomp.get_onnx_implemented_overloads(_registry())) - DECOMPOSITIONS.keys()
+        translated = set(_decomp.get_onnx_implemented_overloads(_registry())) - TAKEN_APART
         table = _decomp.create_onnx_friendly_decomposition_table(translated)
         # Tracing needs this op as it is, to tell a constant from an input.
         table.pop(torch.ops.aten.lift_fresh.default, None)
         composites, decompositions = exported_program._split_decomp_table_to_cia_and_python_decomp(table)
         # Only the ops that the exporter translates are kept whole. torch takes the others apart by itself.
         kept = {op: keep for op, keep in composites.items() if op in translated}
-        with exported_program._override_composite_implicit_decomp(kept):
+        with exported_program._override_composite_implicit_decomp(kept | COMPOSITES):
             compile_all = aot_autograd(fw_compiler=compiler, decompositions=decompositions | DECOMPOSITIONS)
             return compile_all(captured, list(map(_detached_example, inputs)))
 
@@ -145,7 +146,5 @@ def _obstacles(graph: Any) -> Iterator[Obstacle]:
             continue
         elif _dispatching.dispatch(node, _registry())[0] is None:
             yield Obstacle("torch's ONNX exporter has no translation for it", str(node.target), node.name)
-        elif node.target is torch.ops.aten.as_strided.default:
-            source = node.args[0].meta["val"]
-            if not source.is_contiguous() or source.storage_offset() != 0:
-                yield Obstacle("its input must be contiguous and start its storage", str(node.target), node.name)
+        elif reason := misreading(node):
+            yield Obstacle(reason, str(node.target), node.name)

@@ -1,15 +1,13 @@
-"""What torch's exporter refuses or misreads, spelled in ops that it takes."""
+"""torch's own layers: keeping them in captured graphs, and spelling out the fused forms that its exporter refuses."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
 from torch.nn import functional
 
-aten = torch.ops.aten
+from hfkernels.torch._corrections import additive_mask
 
 
 def _multi_head_attention(
@@ -33,8 +31,7 @@ def _multi_head_attention(
     )
     if mask is not None:
         # The fused layers hide a key wherever the mask is not zero, whatever its dtype. Type 1 is [batch, keys].
-        hidden = (mask[:, None, None] if mask_type == 1 else mask).bool()
-        mask = torch.where(hidden, q.new_full((), -math.inf), q.new_zeros(()))
+        mask = additive_mask((mask[:, None, None] if mask_type == 1 else mask) == 0, q)
     weights = None
     if need_weights:
         scores = q @ k.transpose(2, 3) * (width // heads) ** -0.5
@@ -79,46 +76,3 @@ def keep_layers_in_graphs() -> None:
     @torch.compiler.substitute_in_graph(torch.nn.modules.transformer._detect_is_causal_mask)
     def _(mask: Tensor | None, is_causal: bool | None = None, size: int | None = None) -> bool:
         return is_causal is True
-
-
-def _noise_like(draw: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda x, *limits, dtype=None, **_: draw(*limits, x.shape, dtype=dtype or x.dtype)
-
-
-def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
-    if train is False:
-        return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    kept = aten.bernoulli.p(torch.empty(x.shape, dtype=x.dtype), 1 - p)
-    return x * kept * (0 if p == 1 else 1 / (1 - p)), kept.bool()
-
-
-def _scatter_reduce(
-    x: Tensor, axis: int, index: Tensor, updates: Tensor, reduce: str, include_self: bool = True
-) -> Any:
-    """The exporter takes a mean for a plain write."""
-    if reduce != "mean":
-        return NotImplemented
-    sums = x.scatter_reduce(axis, index, updates, "sum", include_self=include_self)
-    counts = torch.full_like(x, include_self).scatter_add(axis, index, torch.ones_like(updates)).clamp(min=1)
-    return sums.div(counts, rounding_mode=None if x.is_floating_point() else "floor")
-
-
-def _distances(a: Tensor, b: Tensor, p: float, mode: int | None) -> Tensor:
-    return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)  # type: ignore[no-any-return]
-
-
-#: The exporter's forms of these ignore the batch's own statistics.
-_NORMS_IN_TRAINING = aten._native_batch_norm_legit_functional.default, aten._native_batch_norm_legit.no_stats
-
-#: These take the place of the exporter's own translations, unless they return `NotImplemented`.
-DECOMPOSITIONS: dict[object, Callable[..., Any]] = {
-    # Noise that depends only on a shape is drawn by torch, so that it follows torch's seed.
-    aten.rand_like.default: _noise_like(torch.rand),
-    aten.randn_like.default: _noise_like(torch.randn),
-    aten.randint_like.default: _noise_like(torch.randint),
-    aten.randint_like.low_dtype: _noise_like(torch.randint),
-    aten.native_dropout.default: _dropout,
-    aten.scatter_reduce.two: _scatter_reduce,
-    aten._cdist_forward.default: _distances,
-    **{op: decomposition_table[op] for op in _NORMS_IN_TRAINING},
-}
