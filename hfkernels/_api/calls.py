@@ -85,6 +85,9 @@ class PreparedCall:
             if name in targets or name in self._in_place:
                 self._given.append(name)
         self.task = self.device.prepare(plan, self._given)
+        #: Inputs that the GPU never reads, such as one that only gives an output's shape.
+        self._unread = plan.inputs.keys() - self._in_place.values() - plan.copied
+        self._unread -= {binding.resource for dispatch in plan.dispatches for binding in dispatch.bindings}
         is_direct = not (self._given or self._to_port or on_host)
         #: The only output, if running `task` on the resident inputs as they are is the whole call.
         self.direct_output = next(iter(self.outputs.values())) if is_direct and len(self.outputs) == 1 else None
@@ -120,7 +123,12 @@ class PreparedCall:
             raise InputError("inside record(), a kernel needs at least one Tensor: nothing can be read back yet")
         # All checks come before any upload, so that a bad index costs nothing.
         checked = {name: self._checked(name, values[name], check_indices) for name in plan.inputs}
-        inputs = {name: self._on_device(name, value) for name, value in checked.items()}
+        inputs = {
+            name: device.allocate(plan.inputs[name])
+            if name in self._unread and not isinstance(value, Tensor)
+            else self._on_device(name, value)
+            for name, value in checked.items()
+        }
         outputs = {name: self._output_memory(name, inputs, targets) for name in self._given}
         new = device.run(self.task, [*inputs.values(), *outputs.values()])
         outputs.update(zip((name for name in plan.outputs if name not in outputs), new, strict=True))

@@ -231,3 +231,10 @@ def test_small_arrays_beside_tensors_keep_their_order_and_need_no_submit_each(mo
 def test_a_repeated_call_still_reads_an_array_that_decides_a_shape():
     expand, x = get_builtin_kernel("ai.onnx.Expand"), zeros(1)
     assert [expand(x, np.int64([n])).shape for n in (2, 2, 3)] == [(2,), (2,), (3,)]
+
+
+def test_an_array_that_only_gives_a_shape_is_not_uploaded(monkeypatch):
+    expand, x = get_builtin_kernel("ai.onnx.Expand"), tensor(np.float32([1, 2]))
+    monkeypatch.setattr("hfkernels._gpu.device.Device.upload", lambda *_: pytest.fail("an array was uploaded"))
+    for _ in range(3):
+        assert expand(x, np.int64([3, 2])).numpy().tolist() == [[1, 2]] * 3
