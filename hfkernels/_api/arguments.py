@@ -67,20 +67,27 @@ def as_mapping(value: object, what: str) -> dict[str, Any]:
     return dict(value)
 
 
-def _split_inputs(contract: Contract, given: dict[str, Any]) -> tuple[dict[str, Tensor | Array], dict[str, Any]]:
-    """The tensors and the scalar args, each under its manifest name."""
-    manifest = contract.manifest
-    operands: dict[str, Tensor | Array] = {}
-    args, untyped = {}, []
+def inputs_by_port(contract: Contract, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The inputs and args that are not None, each under its manifest name."""
+    manifest, found = contract.manifest, {}
     for spelled, value in given.items():
         name = spelled if spelled in manifest.args else contract.input_name(spelled) or _arg_name(contract, spelled)
         if name is None:
             known = ", ".join([*manifest.inputs, *manifest.args]) or "none"
             raise InputError(f"{contract.op_id} has no input {spelled!r} (it has: {known})")
-        if name in operands or name in args:
+        if name in found:
             raise InputError(f"{contract.op_id} got the input {name!r} twice")
-        if value is None:
-            continue
+        if value is not None:
+            found[name] = value
+    return found
+
+
+def _split_inputs(contract: Contract, given: dict[str, Any]) -> tuple[dict[str, Tensor | Array], dict[str, Any]]:
+    """The tensors and the scalar args, each under its manifest name."""
+    manifest = contract.manifest
+    operands: dict[str, Tensor | Array] = {}
+    args, untyped = {}, []
+    for name, value in inputs_by_port(contract, given).items():
         if name in manifest.args:
             args[name] = value
         elif isinstance(value, Tensor):

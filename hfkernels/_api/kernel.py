@@ -299,6 +299,11 @@ def operator_of(kernel: Kernel) -> Operator:
     return kernel._operator
 
 
+def identity_of(kernel: Kernel) -> bytes:
+    """Equal for kernels with the same files, device and defaults. The metadata holds each file's digest."""
+    return kernel._files.metadata_bytes + f"{kernel._operator.identity} {kernel._check_indices}".encode()
+
+
 def with_tuning(kernel: Kernel) -> Kernel:
     """Applies `HFKERNELS_TUNING` to a new kernel. Commands that judge a kernel leave this out, to see its defaults."""
     kernel._operator.tuning = tuning_for(kernel._files)

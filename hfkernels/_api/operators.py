@@ -29,7 +29,7 @@ from hfkernels._contract import Contract
 from hfkernels._dtypes import Layout, TensorType
 from hfkernels._errors import DeviceError, InputError
 from hfkernels._gpu import CompileError, open_device
-from hfkernels._plan import Explanation, NeedsValues, Plan, Request, explain_call, plan_call
+from hfkernels._plan import Capabilities, Explanation, NeedsValues, Plan, Request, explain_call, plan_call
 from hfkernels._plan.onnx_inference import may_decide_shapes
 
 if TYPE_CHECKING:
@@ -84,9 +84,19 @@ class Operator:
         vars(moved).update(_device=device)
         return moved
 
+    @property
+    def capabilities(self) -> Capabilities:
+        return open_device(self._device).capabilities
+
+    @property
+    def identity(self) -> str:
+        """Its device and defaults, as text that is the same in each process unless the device is an object."""
+        device = self._device if isinstance(self._device, str | None) else id(self._device)
+        return to_json([device, sorted(self.tunables.items()), self.variant])
+
     def prepare(self, arguments: Arguments[Input]) -> PreparedCall:
         """If the sidecar `measures` an output, this runs the kernel, and the result suits only inputs of that size."""
-        if self.contract.sidecar.measures and (counts := self._unmeasured(arguments)):
+        if self.contract.sidecar.measures and (counts := self.unmeasured(arguments)):
             arguments = self._measured(arguments, counts)
         call = self._type_of(arguments)
         # What the sidecar `reads` is given at once: it also checks the outputs that the caller described.
@@ -101,7 +111,7 @@ class Operator:
         return prepared
 
     def explain(self, arguments: Arguments[Input]) -> Explanation:
-        call = self._type_of(_counting(arguments, self._unmeasured(arguments)))
+        call = self._type_of(_counting(arguments, self.unmeasured(arguments)))
         request = call.request(self.contract)
         values = self._shape_inputs(arguments)
         explain = partial(explain_call, self.contract, capabilities=call.device.capabilities, values=values)
@@ -120,7 +130,7 @@ class Operator:
             if isinstance(value, np.ndarray) and may_decide_shapes(value.shape) and (name in reads or not reads)
         }
 
-    def _unmeasured(self, arguments: Arguments[Input]) -> dict[str, str]:
+    def unmeasured(self, arguments: Arguments[Input]) -> dict[str, str]:
         """The sidecar's `measures` that this call needs: it neither gives the arg nor describes an output."""
         measures = self.contract.sidecar.measures
         if any(each is not None for name, each in arguments.outputs.items() if name not in measures.values()):
@@ -149,7 +159,7 @@ class Operator:
                 outputs = {**outputs, name: value}
         output_types = tuple([(name, _tensor_type(device, v, f"the output {name}")) for name, v in outputs.items()])
         is_bare = not (args or attrs or tunables or self.tunables)
-        settings = _NO_SETTINGS if is_bare else _to_json([{**args}, {**attrs}, {**self.tunables, **tunables}])
+        settings = _NO_SETTINGS if is_bare else to_json([{**args}, {**attrs}, {**self.tunables, **tunables}])
         variant = self.variant if variant is None else variant
         return CallType(device, input_types, output_types, settings, variant, _aliases(inputs, outputs))
 
@@ -167,7 +177,7 @@ class Operator:
             return None
 
     def _plan_tuned(self, call: CallType, contents: Contents | None, request: Request) -> Plan:
-        settings = _to_json([request.args, request.attrs, request.tunables])
+        settings = to_json([request.args, request.attrs, request.tunables])
         return self._plans.plan(call._replace(settings=settings, variant=request.variant), contents, {})
 
     def _tuned(self, call: CallType, default: Plan, plan: Callable[[Request], Plan]) -> Tuned | None:
@@ -221,7 +231,7 @@ def _aliases(inputs: Mapping[str, object], outputs: Mapping[str, object]) -> fro
     )
 
 
-def json_value(value: object) -> object:
+def _plain(value: object) -> object:
     """What stands in JSON for a setting that is not JSON's own."""
     if isinstance(value, (type, np.dtype)) or type(value).__name__ == "dtype":
         return dtype_name(value)
@@ -232,10 +242,10 @@ def json_value(value: object) -> object:
     raise TypeError(f"one is a {type(value).__name__}")
 
 
-_ENCODER = json.JSONEncoder(default=json_value)
+_ENCODER = json.JSONEncoder(default=_plain)
 
 
-def _to_json(settings: object) -> str:
+def to_json(settings: object) -> str:
     try:
         return _ENCODER.encode(settings)
     except (TypeError, ValueError, RecursionError) as error:

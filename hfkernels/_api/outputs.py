@@ -6,10 +6,10 @@ from typing import Any
 
 
 def named_outputs(names: tuple[str, ...], *values: object) -> Any:
-    return _tuple_type(names)(*values)
+    return outputs_type(names)(*values)
 
 
 @lru_cache
-def _tuple_type(names: tuple[str, ...]) -> Any:
+def outputs_type(names: tuple[str, ...]) -> Any:
     fields = namedtuple("Outputs", names, rename=True)  # type: ignore[misc]
     return type("Outputs", (fields,), {"__slots__": (), "__reduce__": lambda self: (named_outputs, (names, *self))})

@@ -1,5 +1,6 @@
 """The form of `manifest.json` under manifestSpec 2.x. These types also give editors their JSON Schema."""
 
+from collections.abc import Container
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import UNSET, Meta, Struct, field
@@ -209,6 +210,14 @@ class Manifest(Node, frozen=True):
     def type_variables(self) -> set[str]:
         """Those that a port uses."""
         return {port.variable for port in (self.inputs | self.outputs).values() if port.variable}
+
+    def output_names(self, inputs: Container[str], asked: Container[str]) -> list[str]:
+        """The outputs of a call that gives these inputs, and asks for these optional outputs."""
+        return [
+            name
+            for name, port in self.outputs.items()
+            if (name in inputs if name in self.inputs else name in asked or not port.optional)
+        ]
 
     def is_ambiguous(self, name: str) -> bool:
         """Whether it names an attribute and also an input or arg, and so cannot be a keyword of a call."""

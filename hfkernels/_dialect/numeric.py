@@ -68,9 +68,21 @@ def _unary(function: Callable[[Value], float]) -> Callable[[Value], Value]:
     return lambda value: lifted(step, value, None) if type(value) is Symbol else function(value)
 
 
-def _rounding(function: Callable[[float], float]) -> Callable[[Value], Value]:
-    rounded = _unary(lambda value: function(as_number(value)))
-    return lambda value: value if value.__class__ is int else rounded(value)
+def floor_step(value: Value, _: None) -> Value:
+    return plain(floor(as_number(value)))
+
+
+def ceil_step(value: Value, _: None) -> Value:
+    return plain(_ceil(as_number(value)))
+
+
+def _rounding(function: Callable[[float], float], step: Callable[[Value, None], Value]) -> Callable[[Value], Value]:
+    def rounded(value: Value) -> Value:
+        if value.__class__ is int:
+            return value
+        return lifted(step, value, None) if type(value) is Symbol else function(as_number(value))
+
+    return rounded
 
 
 def _pow(base: Value, exponent: Value) -> Value:
@@ -80,8 +92,8 @@ def _pow(base: Value, exponent: Value) -> Value:
 
 
 NUMERIC_FUNCTIONS: dict[str, Callable[..., Value]] = {
-    "ceil": _rounding(_ceil),
-    "floor": _rounding(floor),
+    "ceil": _rounding(_ceil, ceil_step),
+    "floor": _rounding(floor, floor_step),
     "pow": _pow,
     "min": _extreme(min, math.inf),
     "max": _extreme(max, -math.inf),

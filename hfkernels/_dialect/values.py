@@ -194,8 +194,8 @@ def safe_quotient(left: int, right: int) -> float:
 def _plain_symbol(number: Value) -> Value:
     """An exact quotient stays in integer arithmetic, where a ledger knows its bounds."""
     operation, left, right = number.origin
-    return left // right if operation is safe_quotient and left % right == 0 else lifted(_plain_first, number, None)
+    return left // right if operation is safe_quotient and left % right == 0 else lifted(plain_step, number, None)
 
 
-def _plain_first(number: Value, _: None) -> Value:
+def plain_step(number: Value, _: None) -> Value:
     return plain(number)

@@ -27,6 +27,10 @@ WGSL_ELEMENTS = {
 class Call:
     """The tensors and settings of one call. Outputs that the caller did not describe are added as they are inferred."""
 
+    checked_shape = staticmethod(shape_within_limits)
+    #: Whether ONNX's shape inference is first given a name for each extent that is a symbol, in place of its value.
+    names_extents = False
+
     def __init__(self, contract: Contract, request: Request, capabilities: Capabilities) -> None:
         manifest = contract.manifest
         self.contract, self.request, self.capabilities = contract, request, capabilities
@@ -44,11 +48,7 @@ class Call:
                 self.add("input", name, port, request.inputs[name])
             elif not port.optional:
                 raise InputError(f"the input {name!r} is required (the inputs are: {', '.join(manifest.inputs)})")
-        self.output_names = [
-            name
-            for name, port in manifest.outputs.items()
-            if (name in request.inputs if name in manifest.inputs else name in request.outputs or not port.optional)
-        ]
+        self.output_names = manifest.output_names(request.inputs, request.outputs)
         for name, described in request.outputs.items():
             if name in manifest.inputs:
                 self._check_in_place(name, described)
@@ -61,7 +61,7 @@ class Call:
             raise InputError(f"{name!r} is updated in place: as an output it is the input of that name")
 
     def add(self, kind: str, name: str, port: Port, tensor: TensorType) -> None:
-        shape = shape_within_limits(name, tensor.shape)
+        shape = self.checked_shape(name, tensor.shape)
         if kind == "input" and isinstance(port.rank, int) and len(_port_shape(port, shape)) != port.rank:
             raise InputError(f"the input {name!r} must have rank {port.rank}, but its shape is {list(shape)}")
         if (dtype := logical_dtype(self.contract, port, tensor.dtype)) is None:

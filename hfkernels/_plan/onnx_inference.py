@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from hfkernels._dialect import Symbol
 from hfkernels._dtypes import Shape, TensorType
 from hfkernels._errors import InputError
 from hfkernels._plan.call import Call
@@ -56,24 +57,33 @@ def infer_with_onnx(call: Call, names: Sequence[str], values: Mapping[str, Any] 
     reads = call.contract.sidecar.reads
     small = [name for name, shape in inputs.items() if (name in reads if reads else may_decide_shapes(shape))]
     known = {name: values[name] for name in small if name in values} if values else {}
-    inferred = _infer(mapping, call, known, _what_to_pass(names))
-    if all(name in inferred for name in names):
-        return {name: inferred[name] for name in names}
+    for by_name in (True, False) if call.names_extents else (False,):
+        inferred = _infer(mapping, call, known, _what_to_pass(names), by_name=by_name)
+        if all(name in inferred for name in names):
+            return {name: inferred[name] for name in names}
 
     error = needs_values(names, [name for name in small if name not in known])
     raise error if error.ports and values is None else InputError(*error.args)
 
 
-def _infer(mapping: "OnnxMapping", call: Call, values: Mapping[str, Any], advice: str) -> dict[str, TensorType]:
+def _infer(
+    mapping: "OnnxMapping", call: Call, values: Mapping[str, Any], advice: str, *, by_name: bool
+) -> dict[str, TensorType]:
     """The outputs whose every extent ONNX can tell."""
     import numpy as np
     from onnx import checker, helper, numpy_helper, shape_inference
+
+    shapes = {name: call.shape(name) for name in call.request.inputs}
+    symbols = {f"n{id(n)}": n for shape in shapes.values() for n in shape if by_name and type(n) is Symbol}
+
+    def spelled(shape: Shape) -> list[int | str]:
+        return [f"n{id(n)}" if f"n{id(n)}" in symbols else int(n) for n in shape]
 
     try:
         node, arrays = mapping.to_node(call.request.inputs, call.args, call.attrs, call.output_names)
         # Shapes do not depend on dtypes, so a dtype that ONNX's schema refuses is replaced by one that it takes.
         tensors = {
-            name: (mapping.nearest_dtype(at, call.tensors[name].dtype), call.shape(name))
+            name: (mapping.nearest_dtype(at, call.tensors[name].dtype), shapes[name])
             for at, name in enumerate(node.input)
             if name in call.request.inputs
         }
@@ -84,7 +94,7 @@ def _infer(mapping: "OnnxMapping", call: Call, values: Mapping[str, Any], advice
         }
         tensors |= {name: (array.dtype.name, array.shape) for name, array in arrays.items()}
         types = {
-            name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+            name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), spelled(shape))
             for name, (dtype, shape) in tensors.items()
         }
         data = {name: numpy_helper.from_array(array) for name, array in arrays.items()}
@@ -107,7 +117,9 @@ def _infer(mapping: "OnnxMapping", call: Call, values: Mapping[str, Any], advice
         tensor = result.tensor_type if result else None
         if tensor and tensor.elem_type and tensor.HasField("shape"):
             extents = tensor.shape.dim
-            if all(extent.HasField("dim_value") for extent in extents):
+            if all(extent.HasField("dim_value") or extent.dim_param in symbols for extent in extents):
                 dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-                inferred[name] = TensorType(tuple(extent.dim_value for extent in extents), dtype)
+                inferred[name] = TensorType(
+                    tuple(symbols.get(each.dim_param, each.dim_value) for each in extents), dtype
+                )
     return inferred

@@ -9,7 +9,6 @@ from hfkernels._errors import InputError
 from hfkernels._plan.call import Call
 from hfkernels._plan.early_scope import EarlyScope
 from hfkernels._plan.formulas import is_missing
-from hfkernels._plan.limits import shape_within_limits
 from hfkernels._plan.messages import at_site, show
 from hfkernels._plan.onnx_inference import infer_with_onnx, needs_values
 
@@ -20,7 +19,9 @@ def infer_outputs(call: Call, early: EarlyScope, values: Mapping[str, Any] | Non
     """Add the missing outputs to `call`, and check the shapes of those that the caller described."""
     manifest = call.contract.manifest
     ports = {name: manifest.outputs[name] for name in call.output_names if name not in manifest.inputs}
-    shapes = {name: _shape(name, early.shape(port.shape)) for name, port in ports.items() if port.shape is not None}
+    shapes = {
+        name: _shape(call, name, early.shape(port.shape)) for name, port in ports.items() if port.shape is not None
+    }
     shapes |= _shapes_by_sidecar(call, early, [name for name in ports if name not in shapes], values)
     unknown = [name for name in ports if name not in shapes and name not in call.tensors]
     from_onnx = infer_with_onnx(call, unknown, values) if unknown else {}
@@ -35,9 +36,9 @@ def infer_outputs(call: Call, early: EarlyScope, values: Mapping[str, Any] | Non
         call.add("output", name, port, TensorType(shape, dtype))
 
 
-def _shape(name: str, value: Any) -> Shape:
+def _shape(call: Call, name: str, value: Any) -> Shape:
     try:
-        return shape_within_limits(name, value)
+        return call.checked_shape(name, value)
     except InputError as error:
         # A call can make an extent negative or too large, but the manifest is what gives no list of integers.
         if not isinstance(value, list) or any(extent.__class__ is not int for extent in value):
@@ -61,7 +62,7 @@ def _shapes_by_sidecar(
             raise error if values is None else InputError(*error.args)
         early.read(known)
     found = {name: early.shape_by_rule(sidecar.outputs[name]) for name in outputs if name in sidecar.outputs}
-    return {name: shape_within_limits(name, shape) for name, shape in found.items() if not is_missing(shape)}
+    return {name: call.checked_shape(name, shape) for name, shape in found.items() if not is_missing(shape)}
 
 
 def _check_described(name: str, described: Shape, expected: Shape | None) -> None:

@@ -34,7 +34,7 @@ def plan_call(
     `values` holds small host inputs as NumPy arrays, for a call that raised `NeedsValues` without them.
     `rejected` maps the id of each variant that did not compile to why.
     """
-    with _planning(contract):
+    with planning(contract):
         call, scope = _prepare(contract, request, capabilities, values)
         selection = Selection(call, scope, rejected or {})
         recipe = selection.choose()
@@ -47,7 +47,7 @@ def explain_call(
     contract: Contract, request: Request, capabilities: Capabilities, *, values: Mapping[str, Any] | None = None
 ) -> Explanation:
     """As `plan_call`, with a reason for each variant that lost. If none fits, that is reported and not raised."""
-    with _planning(contract):
+    with planning(contract):
         call, scope = _prepare(contract, request, capabilities, values)
         selection = Selection(call, scope, {})
         recipe = selection.choose()
@@ -56,7 +56,8 @@ def explain_call(
 
 
 @contextmanager
-def _planning(contract: Contract) -> Iterator[None]:
+def planning(contract: Contract) -> Iterator[None]:
+    """Bounds the work inside, and names the op in its errors."""
     with budget():
         try:
             yield

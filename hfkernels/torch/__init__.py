@@ -15,9 +15,9 @@ def _naming_the_extra() -> Iterator[None]:
 
 
 with _naming_the_extra():
-    import torch as _torch  # noqa: F401
+    from hfkernels.torch._op import op
 
-__all__ = ["backend"]
+__all__ = ["backend", "op"]
 
 if TYPE_CHECKING:
     from hfkernels.torch._backend import backend
