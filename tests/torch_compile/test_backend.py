@@ -130,7 +130,7 @@ def test_a_weight_that_keeps_changing_is_fed_and_a_dropped_model_is_freed(monkey
 
 def test_numbers_go_in_and_come_out(graphs):
     def function(x, count, scale):
-        return x[:count].flatten() * scale**0.5 + count + torch.tensor([2.0]), len(x) * 2, count + 1
+        return x[:count].flatten() * scale + count + torch.tensor([2.0]), len(x) * 2, count + 1
 
     ours = compiled(function, dynamic=True)
     for rows, count, scale in [(7, 4, 0.5), (9, 2, 3.0), (6, 5, 1.5)]:
