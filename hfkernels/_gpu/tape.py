@@ -118,8 +118,9 @@ class Tape:
         """Give back each buffer of which no run since the last call needed half."""
         for cell in [cell for cell in self._memory if cell not in self._fixed]:
             if 2 * self._peaks.get(cell, 0) < self._memory[cell].buffer.size:
-                del self._memory[cell]
+                # In this order, a Ctrl-C leaves no command on a buffer that went back to the pool.
                 self._works, self._loaded = {}, None
+                del self._memory[cell]
         self._peaks = {}
         for number, work in self._works.items():
             self._make_room(number, work)

@@ -8,6 +8,7 @@ from hfkernels._graph.context import Context, Store
 from hfkernels._graph.control import Branch, Loop
 from hfkernels._graph.executable import Executable
 from hfkernels._graph.graph import TENSOR_TYPES, Compute, Fusion, Graph, HostCompute, Node, Use, Value
+from hfkernels._graph.growth import reshaped_for_reading
 from hfkernels._graph.journal import StepReport
 from hfkernels._graph.placement import Obstacle, Placed, UnsupportedModelError, oversized_weight, place
 
@@ -31,4 +32,5 @@ __all__ = [
     "Value",
     "oversized_weight",
     "place",
+    "reshaped_for_reading",
 ]

@@ -1,5 +1,6 @@
 """Caches that grow by a few rows in each run: how much room they get, and when they stay where they are."""
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ from hfkernels._api.tensor import (
     prefix_of,
     wrap_prefix,
 )
+from hfkernels._dtypes import Shape
 from hfkernels._gpu.reserves import Prefix, Room, Rows, row_bytes
+from hfkernels._graph.graph import Value
 from hfkernels._plan.limits import byte_size
 
 #: A short cache gets this many rows, as far as they fit in `_FIRST_BYTES`.
@@ -63,6 +66,19 @@ def grown(past: Tensor, growth: Growth) -> Prefix:
     else:
         source = contents_of(past), Room(device_layout_of(past).layout, room.axis)
     return Prefix(device.copy_rows(*source, room.layout, kept), room, filled)
+
+
+def reshaped_for_reading(value: Value, shape: Shape) -> Value:
+    """A cache in a shape that leaves its rows as they are, for a kernel of the same step to read. Otherwise None."""
+    if (prefix := prefix_of(value)) is None or len(prefix.filled) > 1:
+        return None
+    (layout, device), (room, axis) = device_layout_of(value), prefix.room
+    outline = prod(layout.shape[:axis]), layout.shape[axis], prod(layout.shape[axis + 1 :])
+    if outline != (prod(shape[:-2]), *shape[-2:]):
+        return None
+    whole = Room(room._replace(shape=(*shape[:-2], room.shape[axis], shape[-1])), len(shape) - 2)
+    where = DeviceLayout(layout._replace(shape=shape), device)
+    return wrap_prefix(Prefix(prefix.allocation, whole, prefix.filled), where)
 
 
 def frozen(own: Tensor) -> Tensor:

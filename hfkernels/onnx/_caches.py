@@ -19,27 +19,33 @@ KernelOf = Callable[[str], OpKernel]
 _ROWS = 2
 _HEADS_FIRST = [0, 2, 1, 3]
 #: The positions of the past keys and values among an op's inputs.
-_PASTS = {"ai.onnx.Attention": [4, 5], "com.microsoft.GroupQueryAttention": [3, 4]}
+_PASTS = {
+    "ai.onnx.Attention": [4, 5],
+    "com.microsoft.GroupQueryAttention": [3, 4],
+    "com.microsoft.MultiHeadAttention": [6, 7],
+}
 
 
 def with_cache(
-    node: ir.Node, kernel: OpKernel, plain: Compute, uses: list[Use], kernel_of: KernelOf
+    node: ir.Node, kernel: OpKernel, plain: Compute, uses: list[Use], kernel_of: KernelOf, fed: Sequence[int]
 ) -> tuple[partial[Sequence[Value]], list[Use]] | None:
     """The computation of a node that has to do with caches, and what it needs of its inputs.
 
-    Where shapes rule out the quick way, it calls `plain`, which also gives the errors.
+    Where shapes rule out the quick way, it calls `plain`, which also gives the errors. `fed` has the positions of the
+    inputs that a graph is given: within a definition, any value seems to be one.
     """
     op, attributes = op_id(node), attributes_of(node)
+    grows = extends_cache(node) and set(_PASTS.get(op, [0])) <= set(fed)
     if op == "ai.onnx.Attention" and not any(each.name for each in node.outputs[3:]):
         # The node's own opset may lack the input that counts the keys.
         kernel = kernel_of("Attention")
-        if extends_cache(node):
+        if grows:
             return partial(_attention_with_past, kernel, kernel_of, plain, attributes), uses
         if not any(node.inputs[4:]) and not any(each.name for each in node.outputs[1:]):
             return partial(_attention, kernel, attributes), uses
-    elif op == "ai.onnx.Concat" and extends_cache(node):
+    elif op == "ai.onnx.Concat" and grows:
         return partial(_concat, kernel_of("TensorScatter"), plain, attributes["axis"]), uses
-    elif op == "com.microsoft.GroupQueryAttention" and extends_cache(node):
+    elif op == "com.microsoft.GroupQueryAttention" and grows:
         # Where each sequence ends decides which rows are written.
         return partial(_grouped_attention, kernel, plain, attributes), [*uses[:5], Use.HOST, Use.HOST, *uses[7:]]
     return None
@@ -112,17 +118,14 @@ def _attention_on_caches(
     kernel: OpKernel, context: Context, q: Value, k: Value, v: Value, mask: Value = None, **attributes: Any
 ) -> Value:
     """None unless the keys and the values have spare room."""
-    keys, values = context.with_room(k, _ROWS), context.with_room(v, _ROWS)
-    if (
-        keys is None
-        or values is None
-        or len(k.shape) != 4
-        or (k.shape[:3], keys.shape[:3]) != (v.shape[:3], values.shape[:3])
-    ):
+    keys, values = (context.with_room(each, len(each.shape) - 2) for each in (k, v))
+    if keys is None or values is None or len(k.shape) not in (3, 4):
         return None
-    if mask is not None and (not mask.shape or mask.shape[-1] > k.shape[_ROWS]):
+    if (k.shape[:-1], keys.shape[:-1]) != (v.shape[:-1], values.shape[:-1]):
         return None
-    lengths = np.full(k.shape[:1], k.shape[_ROWS], np.int64)
+    if mask is not None and (not mask.shape or mask.shape[-1] > k.shape[-2]):
+        return None
+    lengths = np.full(k.shape[:1], k.shape[-2], np.int64)
     return kernel(context, q, keys, values, mask, None, None, lengths, **attributes)[0]
 
 

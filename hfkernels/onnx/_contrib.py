@@ -47,11 +47,15 @@ def contrib_function(node: ir.Node) -> onnx.FunctionProto | None:
     for at, value in enumerate(node.inputs):
         if value is not None and (at >= len(names) or names[at].startswith("no_")):
             raise InputError(f"its input {at} is not supported")
-    if any(value.name for value in node.outputs[1:]):
-        raise InputError("only its first output is supported")
     given = {name for name, value in zip(names, node.inputs, strict=False) if value is not None}
+    # Opset 23 has the op that attends to a past.
+    outputs, opset = (["y", "all_k", "all_v"], 23) if "past_k" in given else (["y"], 21)
+    for at, value in enumerate(node.outputs):
+        if value.name and at >= len(outputs):
+            raise InputError(f"its output {at} is not supported")
     declared = f"<{', '.join(attributes.split())}>" if attributes else ""
-    return function(f"{declared} ({', '.join(names)}) => (y)", body if isinstance(body, str) else body(node, given))
+    text = body if isinstance(body, str) else body(node, given)
+    return function(f"{declared} ({', '.join(names)}) => ({', '.join(outputs)})", text, opset)
 
 
 def _fused_gemm(node: ir.Node, given: Set[str]) -> str:
@@ -78,13 +82,17 @@ def _masked_attention(node: ir.Node, given: Set[str]) -> str:
     """MultiHeadAttention, with `mask` turned into a bias. It holds each sequence's length, or a flag for each key."""
     settings = "num_heads: int = @num_heads, scale: float = @scale, unidirectional: int = @unidirectional"
     attend = f"y = com.microsoft.MultiHeadAttention <{settings}> (q, k, v, qkv_bias, , {{}})"
+    count = "keys = Shape <start = 1, end = 2> (k)"
+    if "past_k" in given:
+        attend = _attention_with_past(node, given)
+        count = "new = Shape <start = 1, end = 2> (k) old = Shape <start = 2, end = 3> (past_k) keys = Add(old, new)"
     if "mask" not in given:
         return attend.format("attention_bias")
     hidden = (
         "value_float: float = @mask_filter_value" if "mask_filter_value" in node.attributes else "value_float = -1e4"
     )
     return f"""zero = Constant <value_int = 0> () one = Constant <value_int = 1> ()
-        keys = Shape <start = 1, end = 2> (k) extents = Shape(mask) rank = Size(extents) has_lengths = Equal(rank, one)
+        {count} extents = Shape(mask) rank = Size(extents) has_lengths = Equal(rank, one)
         flags = If(has_lengths) <
             then_branch = lengths () => (below) {{
                 last = Constant <value_ints = [1]> () wide = Cast <to = 7> (mask) column = Unsqueeze(wide, last)
@@ -97,6 +105,19 @@ def _masked_attention(node: ir.Node, given: Set[str]) -> str:
         padding = CastLike(real, q)
         total = {"Add(padding, attention_bias)" if "attention_bias" in given else "Identity(padding)"}
         {attend.format("total")}"""
+
+
+def _attention_with_past(node: ir.Node, given: Set[str]) -> str:
+    """MultiHeadAttention as ONNX's Attention, with `{}` in the place of the mask."""
+    heads = "q_num_heads: int = @num_heads, kv_num_heads: int = @num_heads"
+    # Only MultiHeadAttention takes a scale of 0 to mean its default.
+    scale = ", scale: float = @scale" if node.attributes.get_float("scale") else ""
+    attend = f"y, all_k, all_v = Attention <{heads}, is_causal: int = @unidirectional{scale}>"
+    if "qkv_bias" not in given:
+        return f"{attend} (q, k, v, {{}}, past_k, past_v)"
+    return f"""q_bias, k_bias, v_bias = Split <num_outputs = 3> (qkv_bias)
+        q_sum = Add(q, q_bias) k_sum = Add(k, k_bias) v_sum = Add(v, v_bias)
+        {attend} (q_sum, k_sum, v_sum, {{}}, past_k, past_v)"""
 
 
 def _projected_attention(node: ir.Node, given: Set[str]) -> str:
@@ -122,5 +143,5 @@ _DEFINITIONS: dict[str, tuple[str, str, Callable[[ir.Node, Set[str]], str]]] = {
         _fused_gemm,
     ),
     "MatMulIntegerToFloat": ("a b a_scale b_scale a_zero b_zero bias", "", _integer_product),
-    "MultiHeadAttention": ("q k v qkv_bias mask attention_bias", _ATTENTION, _masked_attention),
+    "MultiHeadAttention": ("q k v qkv_bias mask attention_bias past_k past_v", _ATTENTION, _masked_attention),
 }

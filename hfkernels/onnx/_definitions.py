@@ -15,9 +15,9 @@ _DOMAIN = "hfkernels.definition"
 
 
 @lru_cache(maxsize=256)
-def function(signature: str, body: str) -> onnx.FunctionProto:
-    """A function in opset 21. The text holds nothing of a model but numbers: attributes come in as `@name`."""
-    header = f'<domain: "{_DOMAIN}", opset_import: ["" : 21, "com.microsoft" : 1]>'
+def function(signature: str, body: str, opset: int = 21) -> onnx.FunctionProto:
+    """The text holds nothing of a model but numbers: attributes come in as `@name`."""
+    header = f'<domain: "{_DOMAIN}", opset_import: ["" : {opset}, "com.microsoft" : 1]>'
     return onnx.parser.parse_function(f"{header} definition {signature} {{ {body} }}")
 
 

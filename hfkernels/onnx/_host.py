@@ -85,6 +85,12 @@ def _reduction(function: np.ufunc, identity: Callable[[np.iinfo[Any]], int]) -> 
     return reduced
 
 
+def _running_sum(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Any:
+    along = position_of(one_value(axis, "axis"), x.ndim)
+    sums = np.flip(np.flip(x, along).cumsum(along, x.dtype), along) if reverse else x.cumsum(along, x.dtype)
+    return sums - x if exclusive else sums
+
+
 def _spread(each: Array, x: Array, *, axis: int = 1, block_size: int = 0, **_: Any) -> Array:
     """Scales or zero points, in a shape that broadcasts to that of `x`."""
     if block_size:
@@ -131,6 +137,7 @@ HOST_OPS = {
     "Ceil": HostOp(np.ceil),
     "Concat": HostOp(lambda *parts, axis: np.concatenate(parts, axis, casting="no"), _total_size),
     "ConstantOfShape": HostOp(_constant_of_shape, lambda shape: math.prod(integers(shape, "the shape"))),
+    "CumSum": HostOp(_running_sum, _total_size, integers_only=True),
     "DequantizeLinear": HostOp(_dequantize, _total_size),
     "Div": HostOp(_divide),
     "Equal": HostOp(np.equal),

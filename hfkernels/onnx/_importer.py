@@ -21,6 +21,7 @@ from hfkernels.onnx._host import numpy_compute, reference_compute
 from hfkernels.onnx._kernels import OpKernel
 from hfkernels.onnx._opsets import invalidity, modernize
 from hfkernels.onnx._phase import phase_function
+from hfkernels.onnx._positions import with_checked_positions
 from hfkernels.onnx._precision import narrow_float64, widen_sums_of_squares
 from hfkernels.onnx._reading import (
     array_of,
@@ -74,6 +75,8 @@ class Importer:
         self._feeds: set[str] = set()
         #: The values that the host could work out from the model's integer inputs.
         self._from_fed_integers: set[str] = set()
+        #: The inputs of the model and of its bodies. Those of a definition are values like any other.
+        self._inputs: set[str] = set()
         self._has_cache = False
 
     def model(self, model: ir.Model) -> Graph:
@@ -94,6 +97,7 @@ class Importer:
     def _graph(self, graph: ir.Graph, model: ir.Model) -> Graph:
         inputs = [self._names.get(value) or self._define(value) for value in graph.inputs]
         self._varying.update(inputs)
+        self._inputs.update(inputs)
         narrow_float64(graph)
         with as_input_error("cannot read the model"):
             merge_repeats(graph, self._source.supplied)
@@ -250,6 +254,8 @@ class Importer:
                 made.varies = False
         if made.compute or (made.host and not made.varies):
             made.signature = made.signature or _signature(node)
+            if self._has_cache and self._source.is_builtin(made.op_id):
+                made = with_checked_positions(node, made, self._name, self._varying, self._feeds)
             return [made]
         try:
             opset = model.opset_imports[node.domain]
@@ -299,7 +305,8 @@ class Importer:
                 compute = partial(_cast_indices, compute)
         cached = None
         if made.varies and self._source.is_builtin(made.op_id):
-            cached = with_cache(node, kernel, compute, uses, partial(self._kernel_of, is_own=True))
+            fed = [at for at, name in enumerate(made.inputs) if name in self._inputs]
+            cached = with_cache(node, kernel, compute, uses, partial(self._kernel_of, is_own=True), fed)
             compute, uses = cached or (compute, uses)
         for at in _weights.SPLITTABLE.get(made.op_id, ()):
             if made.inputs[at] not in self._varying and _weights.stored_bytes(node.inputs[at]) > self._largest_binding:

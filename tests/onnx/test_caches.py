@@ -221,6 +221,93 @@ def test_a_step_can_be_explained_and_recorded():
         assert_close(result, wanted, tolerance=1e-4)
 
 
+def test_a_recording_sees_later_writes_to_a_cache():
+    growing = prepare(parse_model(f"({CACHE} past, {CACHE} new) => (all) {{ all = Concat <axis = 2> (past, new) }}"))
+    model = parse_model(f"({CACHE} q, {CACHE} k) => (y, same) {{ y = Attention(q, k, k) same = Identity(k) }}", 23)
+    session, q, later = prepare(model), sample(1, HEADS, 5, SIZE), sample(1, HEADS, 5, SIZE, seed=1)
+    (cache,) = growing.run([empty_cache()[0], q])
+    replay = hfkernels.record(lambda q: tuple(session.run([q, cache])), hfkernels.tensor(q))
+    cache.copy_from(later)
+    for result, wanted in zip(replay(q), expected(model, q, [later]), strict=True):
+        assert_close(result, wanted, tolerance=1e-4)
+
+
+BY_ROWS = "keys = Concat <axis = 1> (past_k, x) values = Concat <axis = 1> (past_v, v)"
+WEIGH = "s = MatMul(q, kt) w = Softmax <axis = -1> (s) a = MatMul(w, vt)"
+CONTRIB = "y, keys, values = com.microsoft.MultiHeadAttention <num_heads = 2, {}> (x, x, v, {}, past_k, past_v)"
+#: The shapes of the new tokens and of a cache, with None for their lengths, and the nodes.
+LAYOUTS = {
+    "rows before heads": (
+        (2, None, 2, 8),
+        (2, None, 2, 8),
+        f"""{BY_ROWS} q = Transpose <perm = [0, 2, 1, 3]> (x) kt = Transpose <perm = [0, 2, 3, 1]> (keys)
+        vt = Transpose <perm = [0, 2, 1, 3]> (values) {WEIGH} y = Transpose <perm = [0, 2, 1, 3]> (a)""",
+    ),
+    "heads in the batch": (
+        (4, None, 8),
+        (4, None, 8),
+        f"{BY_ROWS} q = Abs(x) kt = Transpose <perm = [0, 2, 1]> (keys) vt = Identity(values) {WEIGH} y = Neg(a)",
+    ),
+    "heads in a row": (
+        (2, None, 16),
+        (2, None, 16),
+        f"{BY_ROWS} y = Attention <q_num_heads = 2, kv_num_heads = 2> (x, keys, values)",
+    ),
+    "MultiHeadAttention": ((2, None, 16), (2, 2, None, 8), CONTRIB.format("unidirectional = 1, scale = 0.0", ", , ")),
+    "with a mask": ((2, None, 16), (2, 2, None, 8), CONTRIB.format("scale = 0.2", "bias, mask, ")),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_cache_of_another_layout_is_read_where_it_lies(layout, calls):
+    *shapes, nodes = LAYOUTS[layout]
+    new, held = (f"float[{', '.join(str(n or '?') for n in shape)}]" for shape in shapes)
+    sides = f"({new} x, int32[2, t] mask, {held} past_k, {held} past_v) => ({new} y, {held} keys, {held} values)"
+    model, copies = parse_model(f"{sides} {{ v = Sin(x) {nodes} }}", 23, bias=sample(48)), calls("copy_rows")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    session, length = prepare(model), 0
+    cache = arrays = [np.zeros([n or 0 for n in shapes[1]], np.float32)] * 2
+    for count in [5, 1, 3]:
+        x, length = sample(*[n or count for n in shapes[0]], seed=count), length + count
+        mask = np.int32(np.arange(length) != np.c_[[1, 3]])
+        y, *cache = session.run([hfkernels.tensor(x), mask, *cache])
+        wanted, *arrays = expected(model, x, [mask, *arrays])
+        assert_close(y.numpy(), wanted, tolerance=1e-4)
+    assert not copies
+    assert_close(np.stack(cache), np.stack(arrays), tolerance=1e-4)
+
+
+def test_a_past_that_the_model_computes_is_no_cache():
+    attend = CONTRIB.format("unidirectional = 1", ", , ")
+    nodes = f"v = Sin(x) past_k = Neg(past) past_v = Abs(past) {attend}"
+    model = parse_model(f"(float[1, s, 16] x, {CACHE} past) => (float[1, s, 16] y, keys, values) {{ {nodes} }}")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    x, past = sample(1, 2, 16), sample(1, HEADS, 3, SIZE)
+    for result, wanted in zip(prepare(model).run([x, past]), expected(model, x, [past]), strict=True):
+        assert_close(result, wanted, tolerance=1e-4)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "sums = CumSum(mask, one) own = Slice(sums, old, total, ones) at = Sub(own, one) rows = Gather(table, at)",
+        "sums = ReduceSum(mask, ones) at = Sub(sums, one) flat = Squeeze(at, ones) rows = Gather(table, flat)",
+        "rows = Slice(table, old, total)",
+    ],
+)
+def test_positions_that_a_decoder_works_out_end_with_its_table(rows):
+    text = f"""(float[1, 1, 4] x, int64[1, t] mask, float[1, p, 4] past) => (all) {{
+        old = Shape <start = 1, end = 2> (past) total = Shape <start = 1> (mask) {rows}
+        new = Add(x, rows) all = Concat <axis = 1> (past, new) }}"""
+    session = prepare(parse_model(text, table=(table := sample(5, 4)), one=1, ones=[1]))
+    x, cache = hfkernels.zeros((1, 1, 4)), hfkernels.zeros((1, 0, 4))
+    for length in range(1, 6):
+        (cache,) = session.run([x, np.ones((1, length), np.int64), cache])
+    assert_same(cache.numpy()[0], table)
+    with pytest.raises(InputError, match=r"5 is (outside \[-5, 4\]|past the end of a table of 5 positions)"):
+        session.run([x, np.ones((1, 6), np.int64), cache])
+
+
 GROUPED = """(float[b, s, 64] qkv, int64[b, t] mask, float[b, 2, p, 8] past_k, float[b, 2, p, 8] past_v)
     => (float[b, s, 32] y, float[b, 2, t, 8] keys, float[b, 2, t, 8] values) {
     counts = ReduceSum <keepdims = 0> (mask, one) ends = Sub(counts, one) last = Cast <to = 6> (ends)

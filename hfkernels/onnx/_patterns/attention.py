@@ -9,7 +9,8 @@ import numpy as np
 from onnxscript.rewriter.pattern import Var
 
 from hfkernels._dtypes import Shape
-from hfkernels._graph import Value
+from hfkernels._graph import Value, reshaped_for_reading
+from hfkernels.onnx._caches import extends_cache
 from hfkernels.onnx._inner_shapes import Attributes, frozen, shape_after
 from hfkernels.onnx._patterns.rule import (
     Group,
@@ -132,8 +133,14 @@ def _keeps_heads(shapes: Sequence[Shape], op_types: Sequence[str]) -> bool:
     return 0 not in last
 
 
+def _viewed(x: Value, shape: Shape) -> Value:
+    """As `reshaped`, but a cache is not copied."""
+    cache = reshaped_for_reading(x, shape)
+    return reshaped(x, shape) if cache is None else cache
+
+
 def _with_four_axes(x: Value) -> Value:
-    return reshaped(x, _padded(x.shape))
+    return _viewed(x, _padded(x.shape))
 
 
 def _padded(shape: Shape) -> Shape:
@@ -213,13 +220,21 @@ def _attention_operands(match: Match, heads_axis: int) -> tuple[Value, Value, Va
             batch = reshaped_extents(scores, match.array("parted"))[0]
         elif mask is not None and mask.shape[:-2] == scores[:1]:
             mask = reshaped(mask, (batch, -1, *mask.shape[1:]))
-        q, k, v = (each if len(each.shape) == 4 else reshaped(each, (batch, -1, *each.shape[1:])) for each in (q, k, v))
+        require(batch > 0, "the batch is empty")
+        q, k, v = (
+            x if len(x.shape) == 4 else _viewed(x, (batch, x.shape[0] // batch, *x.shape[1:])) for x in (q, k, v)
+        )
     q, k, v = map(_with_four_axes, (q, k, v))
     return q, k, v, mask if mask is None else _with_four_axes(mask), scale
 
 
 def _with_heads_joined(*operands: Value) -> list[Value]:
-    return [reshaped(each, (*each.shape[:2], math.prod(each.shape[2:]))) for each in operands]
+    return [_viewed(each, (*each.shape[:2], math.prod(each.shape[2:]))) for each in operands]
+
+
+def _without_caches(group: Group, around: Surroundings) -> str | None:
+    """MultiHeadAttention would read a copy of a cache, so those are left to Attention."""
+    return "" if (keys := group.bound["k"].producer()) and extends_cache(keys) else None
 
 
 def _run_multi_head_attention(kernel: KernelCall, match: Match) -> Value:
@@ -246,7 +261,7 @@ def _run_attention(heads_axis: int, kernel: KernelCall, match: Match) -> Value:
 _PLAIN, _GENERAL = (partial(_attention_between_transposes, is_general=each) for each in (False, True))
 
 RULES = [
-    Rule("com.microsoft.MultiHeadAttention", "Softmax", 4, _PLAIN, _run_multi_head_attention),
+    Rule("com.microsoft.MultiHeadAttention", "Softmax", 4, _PLAIN, _run_multi_head_attention, _without_caches),
     Rule("ai.onnx.Attention", "Softmax", 5, _GENERAL, partial(_run_attention, 2)),
     Rule("ai.onnx.Attention", "Softmax", 3, _attention_on_heads, partial(_run_attention, 1), _take_views),
 ]
