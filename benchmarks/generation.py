@@ -1,36 +1,35 @@
-"""Time text generation with the ONNX decoder MODEL, beside ONNX Runtime WebGPU and transformers on CUDA, in one run.
+"""Text generation with ONNX decoders, beside ONNX Runtime WebGPU and transformers.
 
 Every runtime keeps its cache on the GPU, is fed the same random tokens, and has its logits read back after each one.
 """
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
-from statistics import mean, median
+from statistics import median
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import card
-import click
 import numpy as np
-import onnxruntime
+import ort
 from _decoding import Decoding, OrtSession
+from measuring import ORT, OURS, TORCH, Job, Options, Row, seconds
+from model_files import Model, checked_error, find_models, with_weights
+from processes import rows_of_new_process
 
-import hfkernels
 import hfkernels.onnx
 from hfkernels._gpu import gpu_seconds, open_device
 
 #: A long context is filled in pieces, since a decoder returns the logits of every token that it is given.
 PIECE = 512
+PROMPT = 32
+#: A peer may take 100 ms for a token, so it is timed on fewer.
+PEER_STEPS = 12
+Begin = Callable[[], Any]
 
 
 def tokens(count: int) -> np.ndarray:
     return np.random.default_rng(count).integers(0, 100, (1, count))
-
-
-def milliseconds(call: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    call()
-    return (time.perf_counter() - started) * 1e3
 
 
 def read(text: Any, ids: np.ndarray) -> np.ndarray:
@@ -39,10 +38,7 @@ def read(text: Any, ids: np.ndarray) -> np.ndarray:
 
 class OrtOnWebGpu(OrtSession):
     def __init__(self, path: str) -> None:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
-        providers = ["WebGpuExecutionProvider"]
-        super().__init__(onnxruntime.InferenceSession(path, options, providers=providers, enable_fallback=False))
+        super().__init__(ort.on_webgpu(path))
         self.outputs = [each.name for each in self.session.get_outputs()]
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
@@ -69,98 +65,83 @@ class TorchDecoding:
         return result.logits.cpu().numpy()
 
 
-def torch_model(config: str, dtype: str) -> Any:
-    """With random weights, which take as long as trained ones."""
+def torch_model(config: dict[str, Any], dtype: str) -> Any:
+    """Its random weights are not the file's, so its result is not checked."""
     import torch
     import transformers
+    from cases import TORCH_DEVICE
 
-    if not torch.cuda.is_available():
-        raise click.ClickException("--transformers needs torch with CUDA")
-    with torch.device("cuda"):
-        settings = transformers.AutoConfig.from_pretrained(config)
+    with torch.device(TORCH_DEVICE):
+        settings = transformers.AutoConfig.for_model(**config)
         return transformers.AutoModelForCausalLM.from_config(settings, dtype=getattr(torch, dtype)).eval()
 
 
-def first_tokens(begin: Callable[[], Any], prompt: int) -> str:
+def opening(begin: Begin) -> list[np.ndarray]:
+    """The logits of a prompt, and of enough further tokens that the last ones are replayed."""
     text = begin()
-    first, second, *_ = (milliseconds(partial(read, text, tokens(count))) for count in (prompt, 1, 1, 1))
-    again = median(milliseconds(lambda: read(begin(), tokens(prompt))) for _ in range(3))
-    other = median(milliseconds(lambda fewer=fewer: read(begin(), tokens(prompt - fewer))) for fewer in (1, 2, 3))
-    return (
-        f"After a prompt of {prompt}, the first token takes {first:,.0f} ms cold and the second {second:,.0f} ms. "
-        f"Warm, the first takes {again:,.1f} ms, and {other:,.1f} ms for a prompt of a new length."
-    )
+    return [read(text, tokens(count)) for count in (PROMPT, *[1] * 6)]
 
 
-def filled(begin: Callable[[], Any], context: int) -> Any:
+def prompt_microseconds(begin: Begin, lengths: list[int]) -> float:
+    return median(seconds(lambda length=length: read(begin(), tokens(length))) for length in lengths) * 1e6
+
+
+def token_microseconds(begin: Begin, context: int, steps: int) -> tuple[Any, list[float]]:
     text = begin()
     for start in range(0, context, PIECE):
         logits = text.append(tokens(min(PIECE, context - start)))
     np.asarray(logits)
-    return text
-
-
-def token_times(text: Any, steps: int) -> list[float]:
-    token = tokens(1)
-    times = [milliseconds(partial(read, text, token)) for _ in range(steps)]
+    times = [seconds(partial(read, text, tokens(1))) * 1e6 for _ in range(steps)]
     card.note_clock()
-    return times
+    return text, times
 
 
-def own_row(begin: Callable[[], Decoding], context: int, steps: int) -> float:
-    text, device = filled(begin, context), open_device()
-    compiled, before = device.pipelines_compiled, device._memory.total_bytes
-    times = token_times(text, steps)
-    compiled, after = device.pipelines_compiled - compiled, device._memory.total_bytes
-    on_gpu = min(gpu_seconds(device, partial(text.append, tokens(1))) for _ in range(3)) * 1e3
-    feeds = text.feeds(tokens(1))
-    repeated = median(milliseconds(lambda: text.session.run(feeds)[0].numpy()) for _ in range(max(3, steps // 4)))
-    cells = [
-        f"{median(times):.2f} | {mean(times):.2f} | {max(times):.1f} | {repeated:.2f} | {on_gpu:.2f}",
-        f"{text.session.explain(feeds).dispatches} | {compiled} | {before / 2**20:,.0f} to {after / 2**20:,.0f}",
-    ]
-    print(f"| {context:,} | {' | '.join(cells)} |", flush=True)
-    return median(times)
+def own_token_row(name: str, begin: Begin, context: int, steps: int) -> Row:
+    row, device = Row("A generated token", f"{name}, a token after {context:,}"), open_device()
+    with row.attempt(OURS):
+        text, times = token_microseconds(begin, context, steps)
+        row.microseconds[OURS] = median(times)
+        row.facts = {
+            "Slowest": max(times) / 1e3,
+            "GPU's share": min(gpu_seconds(device, partial(text.append, tokens(1))) for _ in range(3)) * 1e3,
+            "Buffers, MiB": device._memory.total_bytes / 2**20,
+            "Dispatches": text.session.explain(text.feeds(tokens(1))).dispatches,
+        }
+    return row
 
 
-def report_peer(name: str, begin: Callable[[], Any], prompt: int, own: dict[int, float], steps: int) -> None:
-    print(f"\n{name}. {first_tokens(begin, prompt)}", flush=True)
-    for context, ours in own.items():
-        theirs = median(token_times(filled(begin, context), steps))
-        print(f"At {context:,}, the median is {theirs:.2f} ms per token: {theirs / ours:.1f}x ours.", flush=True)
+def model_rows(model: Model, options: Options) -> Iterator[Row]:
+    description, first = model.description, Row("A prompt", f"{model.name}, a prompt of {PROMPT}")
+    decoding = partial(Decoding, head_size=description.head_size)
+    contexts = [min(context, description.positions - options.steps - 4) for context in options.contexts]
+    peers: dict[str, Begin] = {}
+    with TemporaryDirectory() as folder:
+        path = with_weights(model, folder)
+        expected = opening(partial(decoding, OrtSession(ort.oracle(path))))
+        ours = partial(decoding, hfkernels.onnx.prepare(path))
+        first.facts["Cold"] = prompt_microseconds(ours, [PROMPT]) / 1e3
+        first.facts["Error"] = checked_error(opening(ours), expected, description.bound)
+        first.microseconds[OURS] = prompt_microseconds(ours, [PROMPT] * 3)
+        first.facts["Of a new length"] = prompt_microseconds(ours, [PROMPT - 1, PROMPT - 2, PROMPT - 3]) / 1e3
+        rows = [own_token_row(model.name, ours, context, options.steps) for context in contexts]
+        with first.attempt(ORT):
+            if ort.HAS_WEBGPU:
+                begin = partial(decoding, OrtOnWebGpu(path))
+                checked_error(opening(begin), expected, 4 * description.bound)
+                peers[ORT] = begin
+    with first.attempt(TORCH):
+        if description.transformers:
+            peers[TORCH] = partial(TorchDecoding, torch_model(description.transformers, ours().pasts[0].dtype))
+    for name, begin in peers.items():
+        with first.attempt(name):
+            first.microseconds[name] = prompt_microseconds(begin, [PROMPT] * 3)
+        for row, context in zip(rows, contexts, strict=True):
+            with row.attempt(name):
+                row.microseconds[name] = median(token_microseconds(begin, context, min(options.steps, PEER_STEPS))[1])
+    yield from (first, *rows)
 
 
-@click.command(help=__doc__)
-@click.argument("model", type=click.Path(exists=True, dir_okay=False))
-@click.option("--context", "contexts", type=click.IntRange(1), multiple=True, default=(64, 4096), show_default=True)
-@click.option("--steps", type=click.IntRange(1), default=64, show_default=True, help="Tokens timed at each context.")
-@click.option("--prompt", type=click.IntRange(4), default=32, show_default=True, help="Tokens before the first one.")
-@click.option("--head-size", type=int, default=64, show_default=True, help="For a model that does not declare it.")
-@click.option("--ort/--no-ort", default=True, help="Time ONNX Runtime WebGPU, if it is installed.")
-@click.option("--transformers", "config", metavar="REPO_OR_FOLDER", help="Time transformers with this model's config.")
-def main(
-    model: str, contexts: Sequence[int], steps: int, prompt: int, head_size: int, ort: bool, config: str | None
-) -> None:
-    print(f"{open_device().name}; {model}")
-    started = time.perf_counter()
-    session = hfkernels.onnx.prepare(model)
-    hfkernels.synchronize()
-    begin = partial(Decoding, session, head_size=head_size)
-    print(f"prepare takes {time.perf_counter() - started:.2f} s. {first_tokens(begin, prompt)}\n")
-    print(f"Milliseconds per token, over {steps} new lengths from each context, and for one length run again:\n")
-    print("| Context | Median | Mean | Slowest | Repeated | GPU's share | Dispatches | Compiled | Buffers, MiB |")
-    print("|---|---|---|---|---|---|---|---|---|")
-    own = {context: own_row(begin, context, steps) for context in contexts}
-    if config:
-        peer = torch_model(config, begin().pasts[0].dtype)
-        report_peer("transformers on CUDA", partial(TorchDecoding, peer), prompt, own, steps)
-    if ort and "WebGpuExecutionProvider" in onnxruntime.get_available_providers():
-        begin = partial(Decoding, OrtOnWebGpu(model), head_size=head_size)
-        report_peer(f"ONNX Runtime WebGPU {onnxruntime.__version__}", begin, prompt, own, steps)
-    elif ort:
-        print("\nonnxruntime-webgpu is not installed.")
-    print(f"\n{card.describe(card.take_readings())}")
-
-
-if __name__ == "__main__":
-    main()
+def jobs(options: Options) -> list[Job]:
+    if not (models := find_models(options, decoders=True)):
+        raise ValueError("name a decoder with --model: an ONNX file with inputs called past...")
+    return [Job(model.name, partial(rows_of_new_process, model_rows, model, options)) for model in models]

@@ -1,15 +1,13 @@
-"""Time the bench cases of the built-in kernels, each beside a plain copy of as many bytes as it must move."""
+"""The bench cases of the built-in kernels, each beside a plain copy of the bytes it must move. Nothing is checked."""
 
-import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from pathlib import Path
+from functools import partial
 from statistics import median
-from typing import NamedTuple
 
 import card
-import click
+from measuring import OURS, Job, Options, Row
 
 from hfkernels._artifact import builtin_folder, builtin_ids
 from hfkernels._authoring.cases import BENCH, Case, read_cases
@@ -31,17 +29,6 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>, @builtin(num_workgroups) g
 _GROUP_BYTES = 256 * 16
 
 
-class Row(NamedTuple):
-    kernel: str
-    case: str
-    variant: str | None
-    microseconds: float | None
-    #: The case's time over that of the copy.
-    copies: float | None
-    gflops: float | None
-    problem: str | None
-
-
 def moved_bytes(case: Case) -> int:
     tensors = [*case.inputs.values(), *case.outputs.values()]
     return sum(each.size * STORED_BYTES[STORED[each.dtype]] for each in tensors)
@@ -60,41 +47,25 @@ def copy_seconds(moved: int) -> float:
     return median(gpu_seconds(device, lambda: [device.run(task, buffers) for _ in range(50)]) / 50 for _ in range(3))
 
 
-def measure(op_id: str) -> Iterator[Row]:
+def _rows(op_id: str) -> Iterator[Row]:
     located = Located(builtin_folder(op_id))
     cases = {case.name: case for case in read_cases(located.files.files, BENCH).cases}
     for each in run_bench(located, choice=Choice(only_chosen=True), samples=3).measurements:
+        row = Row("The library's bench cases", f"{op_id} {each.case}", facts={"Variant": each.variant})
         if each.seconds is None:
-            yield Row(op_id, each.case, each.variant, None, None, None, each.problem)
+            row.failures[OURS] = str(each.problem)
         else:
-            moved = each.rates["GB/s"] * 1e9 * each.seconds if "GB/s" in each.rates else moved_bytes(cases[each.case])
-            copies = each.seconds / copy_seconds(round(moved))
+            row.microseconds[OURS] = each.seconds * 1e6
+            if "GFLOP/s" in each.rates:
+                row.facts["TFLOP/s"] = each.rates["GFLOP/s"] / 1e3
+            else:
+                rate = each.rates.get("GB/s")
+                moved = round(rate * 1e9 * each.seconds) if rate else moved_bytes(cases[each.case])
+                row.shares["a copy"] = copy_seconds(moved) / each.seconds
             card.note_clock()
-            yield Row(op_id, each.case, each.variant, each.seconds * 1e6, copies, each.rates.get("GFLOP/s"), None)
+        yield row
 
 
-def table_line(row: Row) -> str:
-    if row.microseconds is None:
-        return f"| {row.kernel} | {row.case} | {row.problem} | | | |"
-    rate = f"{row.gflops:,.0f}" if row.gflops else ""
-    return f"| {row.kernel} | {row.case} | {row.variant} | {row.microseconds:,.1f} | {row.copies:.2f} | {rate} |"
-
-
-@click.command(help=f"{__doc__} PATTERNS, such as '*Reduce*', choose op ids.")
-@click.argument("patterns", nargs=-1)
-@click.option("--json", "json_path", type=click.Path(path_type=Path), help="Save the rows.")
-def main(patterns: Sequence[str], json_path: Path | None) -> None:
-    print(f"{open_device().name}\n\n| Kernel | Case | Variant | µs | Copies | GFLOP/s |\n|---|---|---|--:|--:|--:|")
-    rows = []
-    for op_id in builtin_ids():
-        if any(fnmatchcase(op_id, pattern) for pattern in patterns or ["*"]):
-            for row in measure(op_id):
-                rows.append(row._asdict())
-                print(table_line(row), flush=True)
-    print(f"\n{card.describe(card.take_readings())}")
-    if json_path:
-        json_path.write_text(json.dumps(rows, indent=1))
-
-
-if __name__ == "__main__":
-    main()
+def jobs(options: Options) -> list[Job]:
+    chosen = [op_id for op_id in builtin_ids() if any(fnmatchcase(op_id, pattern) for pattern in options.kernels)]
+    return [Job(op_id, partial(_rows, op_id)) for op_id in chosen]

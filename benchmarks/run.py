@@ -1,109 +1,126 @@
-"""Time the scatter and gather kernels beside torch CUDA, ONNX Runtime WebGPU and plain wgpu, in one run."""
+"""Time hfkernels beside torch and ONNX Runtime WebGPU, with results checked, and print a summary as Markdown.
+
+Without SECTIONS, all run up to `models`. docs/performance.md describes each, and the method.
+"""
 
 import json
-from collections.abc import Sequence
-from itertools import chain
+import random
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from statistics import geometric_mean, median
+from pkgutil import resolve_name
+from typing import Any
 
 import card
 import click
-import sections
-from sections import Row
-from workloads import neighbouring_workloads, own_workloads, published_workloads
+import report
+from measuring import OURS, Job, Options, Row
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from hfkernels._gpu import open_device
 
-GROUPS = ("copy", "large", "own", "published", "neighbours", "calls", "transfers", "start-up", "scaling", "memory")
-PEERS = {"torch": "torch CUDA", "ort": "ORT WebGPU", "bare wgpu": "bare wgpu"}
+#: What lists each section's jobs. They are imported late, since a model's process imports this file and needs no torch.
+DEFAULT_SECTIONS = {
+    "scatter": "indexing:scatters",
+    "gather": "indexing:gathers",
+    "elementwise": "memory_bound:elementwise",
+    "norms": "memory_bound:norms",
+    "reductions": "memory_bound:reductions",
+    "softmax": "memory_bound:softmaxes",
+    "movement": "memory_bound:movement",
+    "matvec": "products:matvecs",
+    "matmul": "products:matmuls",
+    "attention": "products:attentions",
+    "calls": "calls:small_calls",
+    "transfers": "calls:transfers",
+    "start-up": "calls:start_up",
+    "models": "models:jobs",
+}
+SECTIONS = DEFAULT_SECTIONS | {
+    "generation": "generation:jobs",
+    "compile": "compiled:jobs",
+    "scaling": "indexing:scaling",
+    "library": "library:jobs",
+    "memory": "memory:jobs",
+}
+_SOFTWARE_SHRINK = 256
+_EXISTING, _NEW = click.Path(exists=True, path_type=Path), click.Path(dir_okay=False, writable=True, path_type=Path)
+_COUNT = click.IntRange(1)
 
 
-def speed_up(row: Row, peer: str) -> float | None:
-    both_ran = isinstance(row.get(peer), float) and isinstance(row["hfkernels"], float)
-    return row[peer] / row["hfkernels"] if both_ran else None
+def section_rows(section: str, options: Options, progress: Progress) -> Iterator[Row]:
+    jobs: list[Job] = []
+    broken = Row(section, f"The section {section}")
+    with broken.attempt(OURS):
+        jobs += resolve_name(SECTIONS[section])(options)
+    yield from [broken] * bool(broken.failures)
+    task = progress.add_task(section, total=len(jobs), job="")
+    for job in jobs:
+        progress.update(task, job=job.name[:50], refresh=True)
+        broken = Row(section, job.name)
+        with broken.attempt(OURS):
+            yield from job.rows()
+        yield from [broken] * bool(broken.failures)
+        progress.advance(task)
+    progress.update(task, job="", refresh=True)
 
 
-def table_line(row: Row) -> str:
-    def cell(name: str) -> str:
-        value = row.get(name, "")
-        if not isinstance(value, float):
-            return value.split(":")[0]
-        ratio = "" if name == "hfkernels" else f" ({speed_up(row, name):.2f}x)"
-        return f"{value:,.{int(value < 100)}f}{ratio}"
+def measure(sections: Sequence[str], options: Options, json_path: Path | None) -> tuple[dict[str, Any], list[Row]]:
+    import runners
 
-    return f"| {row['name']} | {' | '.join(map(cell, ['hfkernels', *PEERS]))} |"
-
-
-def summary(rows: Sequence[Row]) -> list[str]:
-    suite, lines = [row for row in rows if row["group"] in ("own", "published")], []
-    for peer, label in PEERS.items():
-        if ratios := [ratio for row in suite if (ratio := speed_up(row, peer))]:
-            figures = f"geometric mean {geometric_mean(ratios):.2f}x, median {median(ratios):.2f}x"
-            lines.append(f"Against {label}, {len(ratios)} cases: {figures}, least {min(ratios):.2f}x")
-    failures: dict[tuple[str, str], list[str]] = {}
-    for row in rows:
-        for name in ("hfkernels", *PEERS):
-            if isinstance(row.get(name), str):
-                failures.setdefault((name, row[name]), []).append(row["name"])
-    lines.append(card.describe([reading for row in rows for reading in row["card"]]))
-    return lines + [f"{name}, {why}: {'; '.join(cases)}" for (name, why), cases in failures.items()]
+    device, rows = open_device(), []
+    setting = {"device": device.name, "driver": device.adapter.driver, **runners.open_peers()}
+    setting |= {"seed": options.seed, "shrink": options.shrink}
+    print("; ".join(f"{name}: {value}" for name, value in setting.items()))
+    print("A ratio in brackets is the peer's time over ours.", flush=True)
+    columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn(), "{task.fields[job]}"
+    # A thread that redrew the display would disturb the timings.
+    display = Progress(*columns, console=Console(stderr=True), auto_refresh=False, redirect_stdout=sys.stdout.isatty())
+    started = time.perf_counter()
+    with display:
+        for section in sections:
+            print(f"\n### {section}, from {time.perf_counter() - started:.0f} s", flush=True)
+            for row in section_rows(section, options, display):
+                row.section, row.card = section, row.card or card.take_readings()
+                rows.append(row)
+                print(report.running_line(row), flush=True)
+            if json_path:
+                json_path.write_text(json.dumps({**setting, "rows": list(map(asdict, rows))}, indent=1))
+    return setting, rows
 
 
-def draw(rows: Sequence[Row], title: str, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    rows = [row for row in rows if speed_up(row, "torch") or speed_up(row, "ort")]
-    figure = Figure(figsize=(10, 1.2 + 0.24 * len(rows)), layout="constrained")
-    axes = figure.subplots()
-    for peer, marker in (("torch", "o"), ("ort", "s")):
-        axes.plot([speed_up(row, peer) for row in rows], range(len(rows)), marker, label=PEERS[peer])
-    axes.set_yticks(range(len(rows)), [row["name"][:60] for row in rows], fontsize=8)
-    axes.set(xscale="log", xlabel="times as fast as the peer", title=title, ylim=(len(rows), -1))
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.grid(alpha=0.3)
-    axes.legend()
-    figure.savefig(path, dpi=90)
-
-
-@click.command(help=__doc__)
-@click.argument("groups", nargs=-1, type=click.Choice(GROUPS))
-@click.option("--published", type=click.Path(exists=True, path_type=Path), help="A folder of built repos, by op id.")
-@click.option("--json", "json_path", type=click.Path(path_type=Path), help="Save the rows.")
-@click.option("--chart", type=click.Path(path_type=Path), help="Draw the ratios, as PNG or SVG.")
-def main(groups: Sequence[str], published: Path | None, json_path: Path | None, chart: Path | None) -> None:
-    device = open_device()
-    shrink = 16 if device.is_software else 1
-    own = list(own_workloads(shrink))
-    measurements = {
-        "copy": sections.plain_copy(shrink),
-        "large": sections.resident(work for work in own if work.group == "large"),
-        "own": sections.resident(work for work in own if work.group == "own"),
-        "published": sections.resident(published_workloads(published) if published else ()),
-        "neighbours": sections.resident(neighbouring_workloads(shrink)),
-        "calls": chain(sections.small_calls(), sections.tiny_calls()),
-        "transfers": sections.transfers(shrink),
-        "start-up": sections.start_up(),
-        "scaling": sections.scaling(shrink),
-    }
-    print(f"{device.name}, driver {device.adapter.driver}; microseconds per call, and how many times ours that is")
-    if shrink > 1:
-        print(f"This is a software driver, so the large cases have 1/{shrink} of their rows.")
-    print(f"\n| Work | hfkernels | {' | '.join(PEERS.values())} |\n|---|--:|--:|--:|--:|")
-    rows = []
-    for group in groups or measurements:
-        for row in measurements.get(group, ()):
-            rows.append(row | {"card": card.take_readings()})
-            print(table_line(row), flush=True)
-    print("", *summary(rows), sep="\n", flush=True)
-    if json_path:
-        json_path.write_text(json.dumps({"device": device.name, "rows": rows}, indent=1))
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)))
+@click.option("--seed", type=click.IntRange(0), help="Of the sweep's shapes. By default a new one, which is printed.")
+@click.option("--draws", type=click.IntRange(0), default=8, help="Shapes that the sweep draws for each family.")
+@click.option("--shrink", type=_COUNT, help=f"Divide the work by this. A software driver gets {_SOFTWARE_SHRINK}.")
+@click.option("--published", type=_EXISTING, help="A folder of built repos, by op id, for their bench cases.")
+@click.option("--model", "models", type=_EXISTING, multiple=True, help="An ONNX file or a folder of them. Else MiniLM.")
+@click.option("--feeds", type=_EXISTING, default=Path(__file__).with_name("models.json"), help="The models' inputs.")
+@click.option("--context", "contexts", type=_COUNT, multiple=True, default=(64, 4096), help="Tokens in the cache.")
+@click.option("--steps", type=_COUNT, default=64, help="Tokens timed at each context.")
+@click.option("--kernel", "kernels", multiple=True, default=("*",), help="Op ids for `library`, such as '*Reduce*'.")
+@click.option("--json", "json_path", type=_NEW, help="Save the rows.")
+@click.option("--chart", type=_NEW, help="Draw the ratios, as PNG or SVG.")
+@click.option("--load", type=_EXISTING, multiple=True, help="Summarise saved rows, and time nothing.")
+def main(
+    sections: Sequence[str], json_path: Path | None, chart: Path | None, load: Sequence[Path], **given: Any
+) -> None:
+    if load:
+        saved = [json.loads(path.read_text()) for path in load]
+        setting = saved[0]
+        rows = [Row(**row) for each in saved for row in each["rows"] if row["section"] in (sections or SECTIONS)]
+    else:
+        given["seed"] = random.randrange(10**6) if given["seed"] is None else given["seed"]
+        given["shrink"] = given["shrink"] or (_SOFTWARE_SHRINK if open_device().is_software else 1)
+        setting, rows = measure(sections or list(DEFAULT_SECTIONS), Options(**given), json_path)
+    print(f"\n{report.summary(rows)}", flush=True)
     if chart:
-        draw([row for row in rows if row["group"] != "neighbours"], f"hfkernels on {device.name}", chart)
-    if "memory" in groups:
-        import memory
-
-        memory.report(shrink)
+        report.draw(rows, f"hfkernels on {setting['device']}", chart)
+    sys.exit(any(row.failures for row in rows))
 
 
 if __name__ == "__main__":

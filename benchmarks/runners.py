@@ -1,19 +1,28 @@
-"""One workload under hfkernels and its peers, each behind the same few functions, and how they are timed."""
+"""Runs a case under hfkernels and its peers: each result is checked, and then its call is timed."""
 
-import time
-from collections.abc import Callable
-from functools import cache
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from itertools import cycle
 from typing import Any, NamedTuple
 
-import card
 import numpy as np
-from workloads import Arrays, Workload
+import ort
+import torch
+from cases import TORCH_DEVICE, Arrays, Case
+from library import copy_seconds
+from measuring import ORT, OURS, TORCH, Job, Row, queued_microseconds
 
 import hfkernels
+from hfkernels._gpu import open_device
+from hfkernels._graph import Store
 
-_MOST_CALLS = 1000
-
-builtin = cache(lambda op: hfkernels.get_builtin_kernel(f"ai.onnx.{op}"))
+#: A case that moves fewer bytes may stay in the GPU's cache, so it is not compared with a copy.
+_LARGE_BYTES = 64 << 20
+_COPIED_BYTES = 256 << 20
+_MOST_COPIES = 32
+_own_times: dict[str, float] = {}
+torch_wait = torch.cuda.synchronize if TORCH_DEVICE == "cuda" else bool
 
 
 class Runner(NamedTuple):
@@ -23,116 +32,115 @@ class Runner(NamedTuple):
     #: NumPy in and out.
     round_trip: Callable[[], np.ndarray]
     #: The result of `call`.
-    result: Callable[[], np.ndarray]
+    result: Callable[[], np.ndarray | torch.Tensor]
 
 
-def microseconds(call: Callable[[], object], wait: Callable[[], object] = bool) -> float:
-    """Per call: as many calls as take about 30 ms, then one wait for the GPU; the best of five."""
-
-    def batch(count: int, meanwhile: Callable[[], object] = bool) -> float:
-        started = time.perf_counter()
-        for _ in range(count):
-            call()
-        meanwhile()
-        wait()
-        return (time.perf_counter() - started) / count
-
-    once = min(batch(1), batch(1))
-    count = max(1, min(_MOST_CALLS, round(0.03 / (once if once > 0.003 else batch(10)))))
-    best = min(batch(count) for _ in range(5 if once < 0.5 else 1))
-    # Reading the clock takes time, so it gets a batch of its own.
-    batch(count, card.note_clock)
-    return best * 1e6
+def open_peers() -> dict[str, str]:
+    """Their versions. From here on a CUDA context is open, which keeps NVIDIA's driver from lowering the clock."""
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.zeros(1, device=TORCH_DEVICE)
+    return {
+        TORCH: f"{torch.__version__} on {'CUDA' if TORCH_DEVICE == 'cuda' else 'the CPU'}",
+        ORT: f"{ort.VERSION} on WebGPU" if ort.HAS_WEBGPU else "onnxruntime-webgpu is not installed",
+    }
 
 
-def ours(work: Workload, arrays: Arrays) -> Runner:
-    kernel, attrs = builtin(work.op).bind(variant=work.variant), work.attrs
-    resident = [hfkernels.tensor(array) for array in arrays]
+@cache
+def builtin(op: str) -> hfkernels.Kernel:
+    return hfkernels.get_builtin_kernel(op if "." in op else f"ai.onnx.{op}")
+
+
+def _rotation(case: Case, arrays: Arrays, upload: Callable[[], list[Any]]) -> Iterator[list[Any]]:
+    copies = math.ceil(_COPIED_BYTES / sum(array.nbytes for array in arrays)) if case.is_cold else 1
+    return cycle([upload() for _ in range(min(copies, _MOST_COPIES))])
+
+
+def ours(case: Case, arrays: Arrays) -> Runner:
+    kernel, attrs, store = builtin(case.op), case.attrs, Store(None)
+
+    def upload(array: np.ndarray) -> hfkernels.Tensor:
+        # Quantised weights lie four bytes to a word, as a model's do.
+        return (
+            store.upload(array, True) if case.op.endswith("NBits") and array.itemsize == 1 else hfkernels.tensor(array)
+        )
+
+    inputs = _rotation(case, arrays, lambda: [*map(upload, arrays), *case.lists])
 
     def call() -> Any:
-        return kernel(*resident, **attrs)
+        # Each result is dropped, so the next call writes the same buffer and cannot overlap this one.
+        return kernel(*next(inputs), **attrs)
 
-    return Runner(call, hfkernels.synchronize, lambda: kernel(*arrays, **attrs), lambda: call().numpy())
+    def first(outputs: Any) -> np.ndarray:
+        return np.asarray(outputs[0] if isinstance(outputs, tuple) else outputs)
+
+    return Runner(call, hfkernels.synchronize, lambda: kernel(*arrays, *case.lists, **attrs), lambda: first(call()))
 
 
-def torch_cuda(work: Workload, arrays: Arrays) -> Runner:
-    import torch
-
-    def upload() -> list[Any]:
-        data, indices, *updates = (torch.from_numpy(array).cuda() for array in arrays)
-        if work.op.endswith("ND"):
-            return [data, tuple(each.contiguous() for each in indices.long().unbind(-1)), *updates]
-        return [data, indices.long(), *updates]
-
-    axis = work.attrs.get("axis", 0)
-    function = {
-        ("Scatter", "none"): lambda d, i, u: d.scatter(axis, i, u),
-        ("Scatter", "add"): lambda d, i, u: d.scatter_add(axis, i, u),
-        ("Scatter", "mul"): lambda d, i, u: d.scatter_reduce(axis, i, u, "prod"),
-        ("ScatterND", "none"): lambda d, i, u: d.index_put(i, u),
-        ("ScatterND", "add"): lambda d, i, u: d.index_add(0, *i, u),
-        ("Gather", "none"): lambda d, i: d.index_select(axis, i),
-        ("GatherND", "none"): lambda d, i: d[i],
-        ("GatherElements", "none"): lambda d, i: d.gather(axis, i),
-    }[work.op.replace("ScatterElements", "Scatter"), work.attrs.get("reduction", "none")]
-    resident = upload()
+def _torch(case: Case, arrays: Arrays) -> Runner:
+    function, inputs = case.function, _rotation(case, arrays, lambda: case.torch_inputs(arrays))
     return Runner(
-        lambda: function(*resident),
-        torch.cuda.synchronize,
-        lambda: function(*upload()).cpu().numpy(),
-        lambda: function(*resident).cpu().numpy(),
+        lambda: function(*next(inputs)),
+        torch_wait,
+        lambda: function(*case.torch_inputs(arrays)).cpu().numpy(),
+        lambda: function(*next(inputs)),
     )
 
 
-def ort_webgpu(work: Workload, arrays: Arrays) -> Runner:
-    if work.op.endswith("ND"):
+def _ort(case: Case, arrays: Arrays) -> Runner | None:
+    if case.op.endswith("ND"):
         arrays = [arrays[0], arrays[1].astype(np.int64), *arrays[2:]]
-    feeds = dict(zip(("data", "indices", "updates"), arrays, strict=False))
-    wait = _ort_drain()
-    session = _ort_session("ScatterElements" if work.op == "Scatter" else work.op, work.attrs, feeds)
+    feeds = {f"x{at}": array for at, array in enumerate(arrays)}
+    op = "ScatterElements" if case.op == "Scatter" else case.op
+    if not (session := ort.HAS_WEBGPU and ort.one_node(op, case.attrs, feeds)):
+        return None
     binding = session.io_binding()
     for name, array in feeds.items():
         binding.bind_cpu_input(name, array)
     binding.bind_output("y", "webgpu")
 
-    def call() -> None:
-        session.run_with_iobinding(binding)
-
     def result() -> Any:
-        call()
+        session.run_with_iobinding(binding)
         return binding.copy_outputs_to_cpu()[0]
 
-    return Runner(call, wait, lambda: session.run(None, feeds)[0], result)
+    return Runner(partial(session.run_with_iobinding, binding), ort.wait, lambda: session.run(None, feeds)[0], result)
 
 
-def _ort_session(op: str, attrs: dict[str, Any], feeds: dict[str, np.ndarray]) -> Any:
-    import onnxruntime
-    from onnx import helper
-
-    if "WebGpuExecutionProvider" not in onnxruntime.get_available_providers():
-        raise ImportError("onnxruntime-webgpu is not installed")
-    types = {name: helper.np_dtype_to_tensor_dtype(array.dtype) for name, array in feeds.items()}
-    graph = helper.make_graph(
-        [helper.make_node(op, list(feeds), ["y"], **attrs)],
-        "bench",
-        [helper.make_tensor_value_info(name, types[name], array.shape) for name, array in feeds.items()],
-        [helper.make_tensor_value_info("y", types["data"], None)],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["WebGpuExecutionProvider"], enable_fallback=False
-    )
+_CONTESTANTS = {OURS: ours, TORCH: _torch, ORT: _ort}
 
 
 @cache
-def _ort_drain() -> Callable[[], object]:
-    """ONNX Runtime has no call that waits for the GPU, but reading any result drains the queue that sessions share."""
-    feeds = {"data": np.zeros(4, np.float32), "indices": np.zeros(1, np.int32)}
-    session = _ort_session("Gather", {}, feeds)
-    return lambda: session.run(None, feeds)
+def _copy_rate() -> float:
+    """Bytes read and written per second, by a plain shader or by torch on CUDA, whichever is faster."""
+    size = _COPIED_BYTES // (16 if open_device().is_software else 1)
+    times = [copy_seconds(2 * size)]
+    if TORCH_DEVICE == "cuda":
+        times.append(queued_microseconds(torch.zeros(size // 4, device="cuda").clone, torch_wait) / 1e6)
+    print(f"A copy of {size >> 20} MiB moves {2 * size / min(times) / 1e9:,.0f} GB/s.", flush=True)
+    return 2 * size / min(times)
 
 
-PEERS = {"torch": torch_cuda, "ort": ort_webgpu}
+def compare(case: Case, *, round_trip: bool = False) -> Row:
+    row, arrays = Row(case.family, case.name, case.is_drawn), case.arrays()
+    check, written = case.checker(arrays, lambda other: ours(case, other).result()), 0
+    for name in (OURS, *case.peers):
+        with row.attempt(name):
+            if (runner := _CONTESTANTS[name](case, arrays)) is None:
+                continue
+            check(result := runner.round_trip() if round_trip else runner.result(), name != OURS)
+            written = result.nbytes
+            timed = (runner.round_trip,) if round_trip else (runner.call, runner.wait)
+            row.microseconds[name] = queued_microseconds(*timed)
+    if own := row.microseconds.get(OURS):
+        _own_times[case.name] = own
+        moved = written + (case.bytes_read or sum(array.nbytes for array in arrays))
+        if case.is_streaming and moved >= _LARGE_BYTES:
+            row.shares["a copy"] = moved / own * 1e6 / _copy_rate()
+        if case.operations:
+            row.facts["TFLOP/s"] = case.operations / own / 1e6
+        if case.beside and case.beside[1] in _own_times:
+            row.microseconds[case.beside[0]] = _own_times[case.beside[1]]
+    return row
+
+
+def jobs_of(cases: Iterable[Case], measure: Callable[[Case], Row] = compare) -> list[Job]:
+    return [Job(case.name, lambda case=case: [measure(case)]) for case in cases]
