@@ -105,7 +105,9 @@ def attentions(options: Options) -> list[Job]:
     sweep, shapes, cases = Sweep(options, "attention"), [(4, 16, 2048, 64, False), (4, 16, 2048, 64, True)], []
     for _ in range(options.draws // 2):
         heads, tokens = sweep.pick(6, 8, 12, 16, 32), sweep.extent(256, 3072)
-        shapes.append((max(1, 2**17 // (heads * tokens)), heads, tokens, sweep.pick(32, 64, 80, 128), sweep.pick(0, 1)))
+        shapes.append(
+            (max(1, 2**17 // (heads * tokens)), heads, tokens, sweep.pick(32, 64, 80, 128), sweep.pick(False, True))
+        )
     for at, (batch, heads, tokens, size, is_causal) in enumerate(shapes):
         batch, tokens = _shrunk((batch, tokens), options)
         cases += [_attention((batch, heads, tokens, size), is_causal, dtype, at >= 2) for dtype in FLOATS]
