@@ -39,6 +39,8 @@ def open_peers() -> dict[str, str]:
     """Their versions. From here on a CUDA context is open, which keeps NVIDIA's driver from lowering the clock."""
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.zeros(1, device=TORCH_DEVICE)
+    if ort.HAS_WEBGPU:
+        ort.wait()  # Its session stays open. ONNX Runtime can crash if it closes its device and opens it again.
     return {
         TORCH: f"{torch.__version__} on {'CUDA' if TORCH_DEVICE == 'cuda' else 'the CPU'}",
         ORT: f"{ort.VERSION} on WebGPU" if ort.HAS_WEBGPU else "onnxruntime-webgpu is not installed",
