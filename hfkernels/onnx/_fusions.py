@@ -13,8 +13,9 @@ import onnx_ir as ir
 
 from hfkernels._errors import InputError
 from hfkernels._graph import Context, Fusion, Node, Use, Value
+from hfkernels.onnx._chains import ChainCompute, Chained, Unit, find_chains
 from hfkernels.onnx._inner_shapes import frozen, shape_compute, shape_needs
-from hfkernels.onnx._kernels import OpKernel
+from hfkernels.onnx._kernels import KernelCompute, OpKernel
 from hfkernels.onnx._patterns import RULES
 from hfkernels.onnx._patterns.rule import NUMBERS, Binding, Group, Match, Rule
 from hfkernels.onnx._reading import attributes_of, dtype_of, op_id, schema_of
@@ -44,9 +45,16 @@ class Fuser:
         # A node whose kernel the caller supplied is fused into no other.
         self._free = {node for node, made in imported.items() if made and op_id(node) not in source.supplied}
         self._missed: dict[ir.Node, str] = {}
+        #: The rules' groups that a chain may take in, by their last nodes.
+        self._units: dict[ir.Node, Unit] = {}
 
     def fusions(self) -> list[Fusion]:
-        found = [fusion for rule in RULES for fusion in self._by_rule(rule)]
+        by_last = {last: fusion for rule in RULES for last, fusion in self._by_rule(rule)}
+        for group in find_chains(self._all_units(), self.is_read_outside):
+            for node in group.nodes:
+                by_last.pop(node, None)
+            last = self._in_order(group.nodes)[-1]
+            by_last[last] = self._chained(group, last)
         for node in (node for node in self._free if self.varies(node.outputs[0])):
             if node.op_type in _SIGNS:
                 follower, kind = _SIGNS[node.op_type]
@@ -56,7 +64,7 @@ class Fuser:
             for made in self._imported[node]:
                 made.note = "" if made.is_view else self._missed[node]
             _logger.info("%s is %s", self._imported[node][0].label, self._missed[node])
-        return found
+        return list(by_last.values())
 
     def varies(self, value: ir.Value) -> bool:
         return self._name_of(value) in self._varying
@@ -67,22 +75,50 @@ class Fuser:
     def is_read_outside(self, value: ir.Value, nodes: set[ir.Node]) -> bool:
         return value.is_graph_output() or not set(value.consumers()) - self._shape_readers(value, nodes) <= nodes
 
-    def _by_rule(self, rule: Rule) -> Iterator[Fusion]:
+    def _all_units(self) -> list[Unit]:
+        """Those of the rules, and one for each other node that is a plain call of a built-in kernel on every run."""
+        units = dict(self._units)
+        for node in self._free:
+            made, *others = self._imported[node]
+            if others or not (made.varies and isinstance(made.compute, KernelCompute)) or made.op_id != op_id(node):
+                continue
+            is_own = self._source.is_builtin(made.op_id) and any(map(self._varying.__contains__, made.inputs))
+            if is_own and set(made.uses) == {Use.DATA} and (call := made.compute.ports()):
+                inputs = {port: value for port, at in call[0].items() if (value := node.inputs[at])}
+                units[node] = Unit({node}, made.compute.kernel.operator, inputs, call[1], node.outputs[0])
+        return [units[node] for node in self._in_order(units)]
+
+    def _chained(self, chained: Chained, last: ir.Node) -> Fusion:
+        group = Group(last, chained.nodes, {}, {}, [last.outputs[0]])
+        parts, compute = self._take(group), ChainCompute(chained, self._name_of, self._source.device)
+        signature = compute.signature([name for part in parts for name in part.inputs])
+        return Fusion(compute.op_id, parts, [self._name_of(last.outputs[0])], compute, signature)
+
+    def _take(self, group: Group) -> list[Node]:
+        """Keep the group's nodes from any other, and give what computes them."""
+        self._free -= group.nodes
+        self._move_shape_readers(group)
+        return [part for node in self._in_order(group.nodes) for part in self._imported[node]]
+
+    def _by_rule(self, rule: Rule) -> Iterator[tuple[ir.Node, Fusion]]:
         for group in self._groups(rule):
             if isinstance(kernel := self._kernel_for(rule, group), str):
                 for node in group.nodes:
                     if kernel and node.op_type == rule.anchor:
                         self._missed.setdefault(node, f"not fused into {rule.op_id}: {kernel}")
                 continue
-            self._free -= group.nodes
-            self._move_shape_readers(group)
+            parts = self._take(group)
+            if (call := rule.as_call(group)) and all(
+                map(self._source.is_builtin, [rule.op_id, *map(op_id, group.nodes)])
+            ):
+                inputs = {port: group.bound[variable] for port, variable in call[0].items()}
+                self._units[group.last] = Unit(group.nodes, kernel.operator, inputs, call[1], group.outputs[0])
             names = {variable: self._name_of(value) for variable, value in group.bound.items()}
             fixed = {variable for variable, name in names.items() if name not in self._varying}
-            parts = [part for node in self._in_order(group.nodes) for part in self._imported[node]]
             dtype, outputs = dtype_of(group.outputs[0]), list(map(self._name_of, group.outputs))
             binding = Binding(names, fixed, group.attributes, dtype, partial(_own_kernel, self._source))
             run = partial(_run, rule, kernel, binding)
-            yield Fusion(rule.op_id, parts, outputs, run, _signature(rule, binding, parts))
+            yield group.last, Fusion(rule.op_id, parts, outputs, run, _signature(rule, binding, parts))
 
     def _kernel_for(self, rule: Rule, group: Group) -> OpKernel | str:
         """Or why the group is not fused. That is empty if it is simply not what the rule is for."""

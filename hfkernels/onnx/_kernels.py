@@ -1,6 +1,7 @@
 """A node as a call of its op's kernel, whose manifest says where each input and attribute goes."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +56,29 @@ class _MappedNode:
         return call
 
 
+class KernelCompute(NamedTuple):
+    """A node's computation that is nothing but one call of its kernel."""
+
+    kernel: "OpKernel"
+    call: Callable[..., list[Value]]
+    #: The node, with its values named by position. None if they are converted first.
+    proto: onnx.NodeProto | None
+
+    def __call__(self, context: Context, inputs: Sequence[Value]) -> list[Value]:
+        return self.call(context, inputs=inputs)
+
+    def ports(self) -> tuple[dict[str, int], dict[str, Any]] | None:
+        """The position of each input port's value, and the attributes. None if the call takes anything else."""
+        if self.proto is None or len(self.proto.output) != 1 or self.kernel.contract.sidecar.reads:
+            return None
+        try:
+            call = self.kernel.mapping.from_node(self.proto, {})
+        except InputError:
+            return None
+        is_whole = len(call.inputs) == sum(map(bool, self.proto.input)) and not call.args
+        return ({port: _position(name) for port, name in call.inputs.items()}, call.attrs) if is_whole else None
+
+
 class OpKernel:
     """A kernel that is called as the ONNX op is: by the positions of its inputs and the names of its attributes."""
 
@@ -98,7 +122,7 @@ class OpKernel:
             if attribute.name == "output_dtype" and attribute.name in self.mapping.attributes:
                 attribute.i = attribute.i or int(node.outputs[0].dtype or 0)
         mapped = _MappedNode(self.mapping, proto)
-        return lambda context, inputs: self._call(context, mapped, inputs, narrowed)
+        return KernelCompute(self, partial(self._call, node=mapped, narrowed=narrowed), None if narrowed else proto)
 
     def _call(
         self,

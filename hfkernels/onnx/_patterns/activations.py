@@ -1,6 +1,7 @@
 """Gelu, Swish, and a Swish that gates another value."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from hfkernels._errors import InputError
 from hfkernels._graph import Value
 from hfkernels.onnx._patterns.products import has_few_rows, with_weights
 from hfkernels.onnx._patterns.rule import (
+    Group,
     KernelCall,
     Match,
     Rule,
@@ -43,6 +45,11 @@ def _run_gelu(approximate: str, kernel: KernelCall, match: Match) -> Value:
     return kernel(match.tensor("x"), approximate=approximate)
 
 
+def _gelu_rule(anchor: str, spellings: Callable[[Any], list[Any]], approximate: str) -> Rule:
+    call = {"x": "x"}, {"approximate": approximate}
+    return Rule("ai.onnx.Gelu", anchor, 3, spellings, partial(_run_gelu, approximate), as_call=lambda group: call)
+
+
 def _swishes(op: Any, x: Any = None) -> list[Any]:
     x = x or Var("x")
     return [op.Mul(x, op.Sigmoid(any_of(x, *both_orders(op.Mul, x, Var("slope"))))), op.Mul(op.Sigmoid(x), x)]
@@ -66,6 +73,10 @@ def _run_swish(kernel: KernelCall, match: Match) -> Value:
     return kernel(match.tensor("x"), alpha=_slope(match))
 
 
+def _plain_swish(group: Group) -> tuple[dict[str, str], dict[str, Any]] | None:
+    return None if "slope" in group.bound else ({"x": "x"}, {})
+
+
 def _run_gated(kernel: KernelCall, match: Match) -> Value:
     x, linear = match.tensor("x"), match.tensor("linear")
     if x.shape != linear.shape:
@@ -84,9 +95,9 @@ def _run_gated_products(kernel: KernelCall, match: Match) -> Value:
 
 RULES = [
     Rule("org.hfkernels.GatedMatMul", "MatMul", 1, _gated_products, _run_gated_products, with_weights),
-    Rule("ai.onnx.Gelu", "Erf", 3, _gelus, partial(_run_gelu, "none")),
-    Rule("ai.onnx.Gelu", "Tanh", 3, _tanh_gelus, partial(_run_gelu, "tanh")),
+    _gelu_rule("Erf", _gelus, "none"),
+    _gelu_rule("Tanh", _tanh_gelus, "tanh"),
     Rule("ai.onnx.SwiGLU", "Sigmoid", 2, _gated, _run_gated),
     Rule("ai.onnx.SwiGLU", "Swish", 1, _gated, _run_gated),
-    Rule("ai.onnx.Swish", "Sigmoid", 1, _swishes, _run_swish),
+    Rule("ai.onnx.Swish", "Sigmoid", 1, _swishes, _run_swish, as_call=_plain_swish),
 ]

@@ -42,6 +42,15 @@ def _linear_layers(op: Any) -> list[Any]:
     return both_orders(op.Add, op.MatMul(Var("x"), Var("weight")), Var("bias"))
 
 
+def _may_be_linear(group: Group, around: Surroundings) -> str | None:
+    """A product of stacks of matrices is left to a chain."""
+    return None if (shape := group.bound["weight"].shape) is None or len(shape) == 2 else ""
+
+
+def _as_gemm(group: Group) -> tuple[dict[str, str], dict[str, Any]]:
+    return {"a": "x", "b": "weight", "bias": "bias"}, {}
+
+
 def _run_linear(kernel: KernelCall, match: Match) -> Value:
     x, weight, bias = map(match.tensor, ("x", "weight", "bias"))
     require(len(x.shape) >= 1 and len(weight.shape) == 2, "the weight is not a matrix")
@@ -80,6 +89,6 @@ def _run_three(kernel: KernelCall, match: Match) -> Value:
 
 
 RULES = [
-    Rule("ai.onnx.Gemm", "MatMul", 1, _linear_layers, _run_linear),
+    Rule("ai.onnx.Gemm", "MatMul", 1, _linear_layers, _run_linear, _may_be_linear, _as_gemm),
     Rule("org.hfkernels.TripleMatMul", "MatMul", 0, _products, _run_three, _take_siblings),
 ]

@@ -153,6 +153,8 @@ class Rule:
     run: Callable[[KernelCall, Match], Value]
     #: Does what a pattern cannot say: it may add to the group, or give the reason why that must not be fused.
     complete: Callable[[Group, Surroundings], str | None] = lambda group, around: None
+    #: For a group that is one plain call, so that a chain can take it in: each port's variable, and the attributes.
+    as_call: Callable[[Group], tuple[Mapping[str, str], Mapping[str, Any]] | None] = lambda group: None
 
     @cached_property
     def patterns(self) -> list[Pattern]:
