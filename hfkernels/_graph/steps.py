@@ -242,7 +242,9 @@ class FusedStep(Step):
         return _signature(own, self.names, self.parts)
 
     def run(self, context: Context, values: Values) -> None:
-        self._report(context, self.fusion.op_id, "kernel", fused=list(dict.fromkeys(p.label for p in self.parts)))
+        if context.journal:
+            note = next((part.node.note for part in self.parts if part.node.note), "")
+            self._report(context, self.fusion.op_id, "kernel", note, list(dict.fromkeys(p.label for p in self.parts)))
         try:
             values.update(zip(self.outputs, self.fusion.compute(context, values), strict=True))
         except InputError as error:

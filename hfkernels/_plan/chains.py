@@ -25,6 +25,8 @@ from hfkernels._plan.values import Capabilities, Plan, Request
 
 #: The templates that only call one function for each element, and its name.
 _CALLEES = {"elementwise.wgsl.jinja": "apply", "variadic.wgsl.jinja": "fold"}
+#: The extents of so many last axes are uniforms.
+_UNIFORM_AXES = 8
 _ANY_DEVICE = Capabilities(frozenset({"shader-f16"}), frozenset(), {}, {})
 #: A compiler must not simplify across links, where `(a + b) - b` would lose its rounding and `a - a` its NaN. So floats
 #: pass through an exclusive or with a uniform, of which only the host knows that it is 0.
@@ -124,29 +126,36 @@ def alone(carrier: Contract, chain: Chain) -> Contract:
     manifest, ports = carrier.manifest, list(map(operand_port, range(len(chain.dtypes))))
     derive = {"resultShape": reduce(lambda shape, port: f"broadcastShape({shape}, shapes.{port})", ports, "[]")}
     derive |= {name: formula for name, formula in manifest.derive.items() if name not in ("resultShape", "operands")}
-    for port, dtype in zip(ports, chain.dtypes, strict=True):
-        is_whole = f"width == 4 and numel(shapes.{port}[-quadAxes:]) == quadSpan"
-        derive[f"{port}Unit"] = f"'vec4<{_element(dtype)}>' if {is_whole} else '{_element(dtype)}'"
-    derive["operands"] = [
-        {"name": f"'{port}'", "outline": f"attrs.outlines[{at}]", "unit": f"{port}Unit"}
-        for at, port in enumerate(ports)
-    ]
+    operands = []
+    for at, (port, element) in enumerate(zip(ports, map(_element, chain.dtypes), strict=True)):
+        outline, order = f"attrs.outlines[{at}]", f"attrs.orders[{at}]"
+        has_quads = f"width == 4 and not {order} and numel(shapes.{port}[-quadAxes:]) == quadSpan"
+        derive[f"{port}Unit"] = f"'vec4<{element}>' if {has_quads} else '{element}'"
+        operands.append({"name": f"'{port}'", "outline": outline, "order": order, "unit": f"{port}Unit"})
     variables = {f"T{at}": (dtype,) for at, dtype in enumerate(chain.dtypes)}
     manifest = replace(
         manifest,
         inputs={port: Port(variable) for port, variable in zip(ports, variables, strict=True)},
         type_constraints=variables | {"U": (chain.dtype,)},
-        attributes={"outlines": Attribute()},
-        derive=derive,
+        attributes={"outlines": Attribute(), "orders": Attribute()},
+        derive=derive | {"operands": operands},
     )
     return _carrying(carrier, manifest, chain, [BindingEntry(port, element_type=f"${port}Unit") for port in ports])
 
 
-def outlines(shapes: Sequence[Shape]) -> dict[str, Any]:
-    """The attribute that says which axes of each operand are longer than 1. Only the last eight are uniforms."""
-    return {
-        "outlines": [[*shape[:-8], *(min(n or 1, 2) for n in (1,) * (8 - len(shape)) + shape[-8:])] for shape in shapes]
-    }
+def outlines(shapes: Sequence[Shape], perms: Mapping[int, Sequence[int]]) -> dict[str, Any]:
+    """The attributes that say which axes of each operand are longer than 1, and in what order they lie in memory.
+
+    An operand in `perms` has the shape of its transpose, and its own elements.
+    """
+    rank = max(_UNIFORM_AXES, *map(len, shapes))
+    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    orders: list[list[int] | None] = [None] * len(shapes)
+    for at, perm in perms.items():
+        axes = (rank - len(perm) + perm.index(stored) for stored in range(len(perm)))
+        orders[at] = [axis for axis in axes if padded[at][axis] != 1]
+    outlined = [[*each[:-_UNIFORM_AXES], *(min(n or 1, 2) for n in each[-_UNIFORM_AXES:])] for each in padded]
+    return {"outlines": outlined, "orders": orders}
 
 
 def after(product: Contract, chain: Chain) -> Contract:

@@ -1,7 +1,8 @@
 """Chains of elementwise nodes as one dispatch, or as the end of the product or convolution that feeds them."""
 
 import logging
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -16,11 +17,12 @@ from hfkernels._artifact.folders import builtin_folder
 from hfkernels._contract import Contract
 from hfkernels._dtypes import Shape
 from hfkernels._errors import InputError
-from hfkernels._graph import Context, Value
+from hfkernels._graph import Compute, Context, Value
 from hfkernels._plan import chains
 from hfkernels._plan.chains import Chain, Link
 from hfkernels._plan.limits import DEFAULT_DEVICE_LIMITS
-from hfkernels.onnx._reading import dtype_of
+from hfkernels.onnx._reading import attributes_of, dtype_of
+from hfkernels.onnx._shortcuts import transposed_view
 
 _logger = logging.getLogger("hfkernels.onnx")
 
@@ -30,6 +32,8 @@ _MAX_INPUTS = DEFAULT_DEVICE_LIMITS["maxStorageBuffersPerShaderStage"] - 1
 _MAX_LINKS = 16
 #: A product's shader holds up to 128 copies of its epilogue, so a long one takes too long to compile.
 _MAX_EPILOGUE_CHARACTERS = 3000
+#: A larger tensor is transposed in tiles first, since neighbouring invocations would read far apart.
+_MAX_READ_TRANSPOSED = 1 << 18
 
 
 @dataclass(eq=False)
@@ -62,6 +66,8 @@ class Chained(NamedTuple):
     product: Unit | None
     #: Each comes after those that it reads.
     links: list[Unit]
+    #: The Transpose nodes that make its operands.
+    transposes: frozenset[ir.Node] = frozenset()
 
     @property
     def units(self) -> list[Unit]:
@@ -69,7 +75,7 @@ class Chained(NamedTuple):
 
     @property
     def nodes(self) -> set[ir.Node]:
-        return {node for unit in self.units for node in unit.nodes}
+        return {node for unit in self.units for node in unit.nodes} | self.transposes
 
     @property
     def operands(self) -> list[ir.Value]:
@@ -86,7 +92,9 @@ class Chained(NamedTuple):
         return is_short and len(self.operands) + len(self.product.inputs) <= _MAX_INPUTS
 
 
-def find_chains(units: Sequence[Unit], is_read_outside: Callable[[ir.Value, set[ir.Node]], bool]) -> Iterator[Chained]:
+def find_chains(
+    units: Sequence[Unit], transposes: Collection[ir.Node], is_read_outside: Callable[[ir.Value, set[ir.Node]], bool]
+) -> Iterator[Chained]:
     """`units` come in the graph's order. Each chain grows backwards from its result, for as long as it fits."""
     free = {unit.result: unit for unit in units}
     order = {unit: at for at, unit in enumerate(units)}
@@ -105,12 +113,20 @@ def find_chains(units: Sequence[Unit], is_read_outside: Callable[[ir.Value, set[
         if group.product is None:
             yield from (group._replace(product=unit) for unit in makers if unit.takes_epilogue)
 
+    def with_transposes(group: Chained) -> Chained:
+        for node in (value.producer() for value in group.operands):
+            if node is not None and node in transposes and group.product is None:
+                grown = group._replace(transposes=group.transposes | {node})
+                group = grown if is_closed(grown) else group
+        return group
+
     for last in reversed(units):
-        if free.pop(last.result, None) and any(value in free for value in last.inputs.values()) and last.link:
+        has_maker = any(value in free or value.producer() in transposes for value in last.inputs.values())
+        if free.pop(last.result, None) and has_maker and last.link:
             group = Chained(None, [last])
             while grown := next((each for each in larger(group) if each.fits and is_closed(each)), None):
                 group = grown
-            if len(group.units) > 1:
+            if (group := with_transposes(group)).nodes != last.nodes:
                 for unit in group.units[:-1]:
                     del free[unit.result]
                 yield group
@@ -119,7 +135,9 @@ def find_chains(units: Sequence[Unit], is_read_outside: Callable[[ir.Value, set[
 class ChainCompute:
     """The computation of a chain, which reads its values by name."""
 
-    def __init__(self, group: Chained, name_of: Callable[[ir.Value], str], device: object) -> None:
+    def __init__(
+        self, group: Chained, name_of: Callable[[ir.Value], str], transposes: Mapping[ir.Node, Compute], device: object
+    ) -> None:
         product = group.product
         operands = [product.result, *group.operands] if product else group.operands
         numbers = {value: at for at, value in enumerate([*operands, *(unit.result for unit in group.links)])}
@@ -130,6 +148,12 @@ class ChainCompute:
         ]
         self._chain = Chain(tuple(dtype_of(value) or "" for value in operands), tuple(links))
         self._operands = list(map(name_of, group.operands))
+        #: By the position of an operand, the `perm` of its Transpose node and how that runs by itself.
+        self._transposes: dict[int, tuple[Sequence[int] | None, Compute]] = {}
+        for at, node in enumerate(value.producer() for value in group.operands):
+            if node is not None and node in group.transposes and (source := node.inputs[0]):
+                self._operands[at] = name_of(source)
+                self._transposes[at] = attributes_of(node).get("perm"), transposes[node]
         self._device, self._tunables = device, group.links[-1].operator.tunables
         self._product = product and product.operator
         self._attrs = product.attrs if product else {}
@@ -152,11 +176,25 @@ class ChainCompute:
             except InputError as error:
                 _logger.info("a chain runs apart from %s: %s", self.op_id, error)
             operands[:0] = context.call(self._product, Arguments(factors, attrs=self._attrs)).values()
+        perms = self._transpose(context, operands)
         shapes = [each.shape for each in operands]
         self._check(shapes)
         operator = _operator(chains.alone, _carrier(), self._chain).on_device(self._device).bind(self._tunables)
         inputs = {chains.operand_port(at): each for at, each in enumerate(operands)}
-        return list(context.call(operator, Arguments(inputs, attrs=chains.outlines(shapes))).values())
+        return list(context.call(operator, Arguments(inputs, attrs=chains.outlines(shapes, perms))).values())
+
+    def _transpose(self, context: Context, operands: list[Value]) -> dict[int, Sequence[int]]:
+        """Give each transposed operand its new shape. For those whose elements have not moved, return how they must."""
+        perms = {}
+        for at, (given, compute) in self._transposes.items():
+            shape = operands[at].shape
+            perm = range(len(shape))[::-1] if given is None else given
+            is_small = math.prod(shape) <= _MAX_READ_TRANSPOSED and sorted(perm) == list(range(len(shape)))
+            if is_small and transposed_view(operands[at], perm=perm) is None:
+                operands[at], perms[at] = operands[at].reshape([shape[axis] for axis in perm]), perm
+            else:
+                (operands[at],) = compute(context, [operands[at]])
+        return perms
 
     def _as_epilogue(
         self, product: Operator, context: Context, factors: dict[str, Value], operands: list[Value]

@@ -12,7 +12,7 @@ from typing import Any
 import onnx_ir as ir
 
 from hfkernels._errors import InputError
-from hfkernels._graph import Context, Fusion, Node, Use, Value
+from hfkernels._graph import Compute, Context, Fusion, Node, Use, Value
 from hfkernels.onnx._chains import ChainCompute, Chained, Unit, find_chains
 from hfkernels.onnx._inner_shapes import frozen, shape_compute, shape_needs
 from hfkernels.onnx._kernels import KernelCompute, OpKernel
@@ -50,20 +50,13 @@ class Fuser:
 
     def fusions(self) -> list[Fusion]:
         by_last = {last: fusion for rule in RULES for last, fusion in self._by_rule(rule)}
-        for group in find_chains(self._all_units(), self.is_read_outside):
+        self._note_misses()
+        transposes = self._transposes()
+        for group in find_chains(self._all_units(), transposes, self.is_read_outside):
             for node in group.nodes:
                 by_last.pop(node, None)
             last = self._in_order(group.nodes)[-1]
-            by_last[last] = self._chained(group, last)
-        for node in (node for node in self._free if self.varies(node.outputs[0])):
-            if node.op_type in _SIGNS:
-                follower, kind = _SIGNS[node.op_type]
-                if any(each.op_type == follower for each in self._after([node], 3)):
-                    self._missed.setdefault(node, f"not fused into {kind} kernel: no known spelling matches")
-        for node in self._in_order(self._free & self._missed.keys()):
-            for made in self._imported[node]:
-                made.note = "" if made.is_view else self._missed[node]
-            _logger.info("%s is %s", self._imported[node][0].label, self._missed[node])
+            by_last[last] = self._chained(group, last, transposes)
         return list(by_last.values())
 
     def varies(self, value: ir.Value) -> bool:
@@ -74,6 +67,17 @@ class Fuser:
 
     def is_read_outside(self, value: ir.Value, nodes: set[ir.Node]) -> bool:
         return value.is_graph_output() or not set(value.consumers()) - self._shape_readers(value, nodes) <= nodes
+
+    def _note_misses(self) -> None:
+        for node in (node for node in self._free if self.varies(node.outputs[0])):
+            if node.op_type in _SIGNS:
+                follower, kind = _SIGNS[node.op_type]
+                if any(each.op_type == follower for each in self._after([node], 3)):
+                    self._missed.setdefault(node, f"not fused into {kind} kernel: no known spelling matches")
+        for node in self._in_order(self._free & self._missed.keys()):
+            for made in self._imported[node]:
+                made.note = "" if made.is_view else self._missed[node]
+            _logger.info("%s is %s", self._imported[node][0].label, self._missed[node])
 
     def _all_units(self) -> list[Unit]:
         """Those of the rules, and one for each other node that is a plain call of a built-in kernel on every run."""
@@ -88,9 +92,15 @@ class Fuser:
                 units[node] = Unit({node}, made.compute.kernel.operator, inputs, call[1], node.outputs[0])
         return [units[node] for node in self._in_order(units)]
 
-    def _chained(self, chained: Chained, last: ir.Node) -> Fusion:
+    def _transposes(self) -> dict[ir.Node, Compute]:
+        """The Transpose nodes that a chain may read through."""
+        made = {node: self._imported[node][0] for node in self._free if op_id(node) == "ai.onnx.Transpose"}
+        is_own = self._source.is_builtin("ai.onnx.Transpose")
+        return {node: each.compute for node, each in made.items() if is_own and each.varies and each.compute}
+
+    def _chained(self, chained: Chained, last: ir.Node, transposes: Mapping[ir.Node, Compute]) -> Fusion:
         group = Group(last, chained.nodes, {}, {}, [last.outputs[0]])
-        parts, compute = self._take(group), ChainCompute(chained, self._name_of, self._source.device)
+        parts, compute = self._take(group), ChainCompute(chained, self._name_of, transposes, self._source.device)
         signature = compute.signature([name for part in parts for name in part.inputs])
         return Fusion(compute.op_id, parts, [self._name_of(last.outputs[0])], compute, signature)
 

@@ -146,6 +146,34 @@ def test_a_supplied_kernel_is_in_no_chain():
     assert kernels_of(session, feeds) == ["Neg", "Exp", "Chain"]
 
 
+@pytest.mark.parametrize(
+    ("shape", "perm", "other", "kernels"),
+    [
+        ((2, 3, 4), [2, 0, 1], (2, 3), "Chain"),
+        ((5, 1, 3), [2, 1, 0], (2, 1, 7, 1), "Chain"),
+        ((1, 6), [1, 0], (3,), "Chain"),
+        ((1, 513, 512), [0, 2, 1], (513,), "Transpose Chain"),
+    ],
+)
+def test_a_chain_reads_through_a_transpose(shape, perm, other, kernels):
+    body = f"t = Transpose <perm = {perm}> (x) y = Sub(z, t)"
+    assert checked(body, {"x": sample(*shape), "z": sample(*other)}) == kernels.split()
+
+
+@pytest.mark.parametrize(
+    ("body", "kernels"),
+    [
+        ("t = Transpose <perm = [0, 2, 1]> (x) y = MatMul(t, z)", "FusedMatMul"),
+        ("t = Transpose <perm = [0, 2, 1]> (x) y = MatMul(t, t)", "FusedMatMul"),
+        ("t = Transpose <perm = [0, 2, 1]> (z) p = MatMul(x, t) y = Tanh(p)", "FusedMatMul"),
+        ("t = Transpose <perm = [1, 0, 2]> (z) y = MatMul(x, t)", "Transpose MatMul"),
+        ("t = Transpose <perm = [0, 2, 1]> (z) p = MatMul(x, t) y = Add(p, t)", "Transpose MatMul"),
+    ],
+)
+def test_a_product_reads_a_factor_whose_last_axes_are_swapped(body, kernels):
+    assert checked(body, {"x": sample(3, 3, 3), "z": sample(3, 3, 3, seed=1)}) == kernels.split()
+
+
 CONV = "p = Conv <pads = [1, 1, 1, 1]> (x, w, b)"
 #: The nodes, the shapes of x, w, b and z, and the kernels that run.
 EPILOGUES = [
@@ -168,11 +196,20 @@ def test_a_product_takes_the_chain_after_it(body, shapes, kernels):
     assert checked(body, {"x": x, "z": z}, w=w, b=b, low=np.float32(-2)) == kernels.split()
 
 
-def test_a_spelled_out_activation_joins_a_float16_product():
+def test_a_spelled_out_activation_joins_a_product():
     body = "p = MatMul(x, w) s = Add(p, b) d = Div(s, root) e = Erf(d) g = Add(e, one) m = Mul(s, g) y = Mul(m, half)"
-    feeds, numbers = {"x": sample(2, 3, 8, dtype="float16")}, {"root": 2**0.5, "one": 1, "half": 0.5}
-    weights = {name: np.float16(value) for name, value in (numbers | {"w": sample(8, 4), "b": sample(4)}).items()}
+    feeds, numbers = {"x": sample(2, 3, 8)}, {"root": 2**0.5, "one": 1, "half": 0.5}
+    weights = {name: np.float32(value) for name, value in (numbers | {"w": sample(8, 4), "b": sample(4)}).items()}
     assert checked(body, feeds, **weights) == ["Gemm"]
+
+
+def test_a_float16_product_takes_a_chain_and_a_cast():
+    body = "p = MatMul(x, w) s = Add(p, b) g = Gelu(s) y = Cast <to = 1> (g)"
+    x, w, b = (sample(*shape, dtype="float16") for shape in [(2, 3, 8), (8, 4), (4,)])
+    model = model_of(body, {"x": x}, w=w, b=b)
+    session = hfkernels.onnx.prepare(model)
+    assert kernels_of(session, [x]) == ["Gemm"]
+    assert_close(session.run([x])[0], onnx_runtime(model, {"x": x})[0], tolerance=4e-3)
 
 
 def test_an_integer_product_is_scaled_as_it_is_stored():

@@ -151,7 +151,7 @@ def test_a_group_that_no_feed_reaches_is_not_fused():
 )
 def test_gelu(ops_run, scaled, tail, is_gelu):
     ran = ops_run(f"s = {scaled} e = Erf(s) p = Add(e, one) {tail}", {"x": (3, 8)})
-    assert ran == (["Gelu"] if is_gelu else ["Div", "Erf", "Add", "Mul", "Mul"])
+    assert ran == (["Gelu"] if is_gelu else ["Chain"])
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_gelu(ops_run, scaled, tail, is_gelu):
         ("Add(p, b)", (1, 8), ["Gemm"]),
         ("Add(p, b)", (1, 1, 1, 8), ["MatMul", "Add"]),
         ("Add(p, b)", (3, 1), ["MatMul", "Add"]),
-        ("Add(p, p)", (8,), ["MatMul", "Add"]),
+        ("Add(p, p)", (8,), ["MatMul"]),
     ],
 )
 def test_linear_layers(ops_run, addition, bias, expected):

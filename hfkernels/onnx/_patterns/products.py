@@ -1,4 +1,4 @@
-"""Matrix products: with the Add that follows one, or three of the same rows."""
+"""Matrix products: with the Add that follows one, three of the same rows, or of a transposed factor."""
 
 import math
 from contextlib import suppress
@@ -18,7 +18,7 @@ from hfkernels.onnx._patterns.rule import (
     both_orders,
     require,
 )
-from hfkernels.onnx._reading import op_id
+from hfkernels.onnx._reading import attributes_of, dtype_of, op_id
 from hfkernels.onnx._views import reshaped
 
 #: Past this, a product's own tiles save more time than fewer dispatches do.
@@ -88,7 +88,29 @@ def _run_three(kernel: KernelCall, match: Match) -> Value:
     return [match.call("MatMul", x, weight) for weight in weights]
 
 
+def _take_transposes(group: Group, around: Surroundings) -> str | None:
+    for variable, flag in (("x", "transA"), ("weight", "transB")):
+        node = around.free_producer(factor := group.bound[variable])
+        if node is None or op_id(node) != "ai.onnx.Transpose" or (source := node.inputs[0]) is None:
+            continue
+        perm = list(attributes_of(node).get("perm", range(len(source.shape or ()))[::-1]))
+        swaps_last_two = perm == [*range(len(perm) - 2), len(perm) - 1, len(perm) - 2]
+        if swaps_last_two and not around.is_read_outside(factor, group.nodes | {node}):
+            group.nodes.add(node)
+            group.bound[variable], group.attributes[flag] = source, 1
+    return None if group.attributes and dtype_of(group.outputs[0]) in ("float16", "float32") else ""
+
+
+def _run_transposed(kernel: KernelCall, match: Match) -> Value:
+    return kernel(match.tensor("x"), match.tensor("weight"), **match.attributes)
+
+
+def _as_transposed(group: Group) -> tuple[dict[str, str], dict[str, Any]]:
+    return {"A": "x", "B": "weight"}, group.attributes
+
+
 RULES = [
     Rule("ai.onnx.Gemm", "MatMul", 1, _linear_layers, _run_linear, _may_be_linear, _as_gemm),
     Rule("org.hfkernels.TripleMatMul", "MatMul", 0, _products, _run_three, _take_siblings),
+    Rule("com.microsoft.FusedMatMul", "MatMul", 0, _products, _run_transposed, _take_transposes, _as_transposed),
 ]
