@@ -195,8 +195,8 @@ SILU = "s = Sigmoid(x) a = Mul(x, s)"
         (f"{SILU} y = Mul(u, a)", (3, 8), "SwiGLU"),
         ("a = Swish <alpha = 0.5> (x) y = Mul(a, u)", (3, 8), "SwiGLU"),
         (f"{SILU} y = Mul(a, u)", (8,), "Swish Mul"),
-        (f"{SILU} y = Mul(a, a)", (8,), "Swish Mul"),
-        ("s = Sigmoid(x) y = Mul(u, s)", (3, 8), "Sigmoid Mul"),
+        (f"{SILU} y = Mul(a, a)", (8,), "Chain"),
+        ("s = Sigmoid(x) y = Mul(u, s)", (3, 8), "Chain"),
     ],
 )
 def test_swish(body, u, expected):
@@ -261,8 +261,8 @@ def test_a_residual_after_a_product_stays_in_that():
 def test_a_repeated_mask_is_computed_once(second, count):
     body = f"""seen = Greater(x, half) a = Constant <value = float {{0.0}}> () first = Where(seen, a, two)
         again = Greater(x, half) b = Constant <value = float {{{second}}}> () second = Where(again, b, two)
-        y = Add(first, second)"""
-    assert kernels(body, {"x": (3, 8)}) == f"Greater {'Where ' * count}Add"
+        y = Concat <axis = 0> (first, second)"""
+    assert kernels(body, {"x": (3, 8)}) == ("Chain Concat" if count == 1 else "Greater Where Where Concat")
 
 
 def test_random_nodes_are_not_merged():
