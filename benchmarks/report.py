@@ -10,6 +10,8 @@ from measuring import OURS, Row
 
 #: The summary shows every row of these sections, in this unit.
 _IN_FULL = {"calls": "µs", "transfers": "ms", "start-up": "ms", "models": "ms", "generation": "ms", "compile": "ms"}
+#: These have too few rows for a mean.
+_HOST_SECTIONS = ("calls", "transfers", "start-up")
 Groups = dict[tuple[str, str], list[tuple[float, Row]]]
 
 
@@ -24,7 +26,7 @@ def _line(cells: Iterable[str]) -> str:
 
 
 def _table(lines: Sequence[dict[str, str]]) -> str:
-    columns = list(dict.fromkeys(column for line in lines for column in line))
+    columns = sorted(dict.fromkeys(column for line in lines for column in line), key=lambda name: name == "Failed")
     body = (_line(line.get(column, "") for column in columns) for line in lines)
     return "\n".join([_line(columns), "|---" * len(columns) + "|", *body])
 
@@ -48,7 +50,7 @@ def running_line(row: Row) -> str:
 
 def _grouped(rows: Sequence[Row], *, shares: bool = False) -> Groups:
     groups: Groups = defaultdict(list)
-    for row in rows:
+    for row in (row for row in rows if row.section not in _HOST_SECTIONS):
         for other, figure in (row.shares if shares else row.speed_ups()).items():
             groups[row.family, other].append((figure, row))
     return groups
