@@ -1,22 +1,18 @@
-"""Time MODELS under torch.compile(backend="hfkernels") beside eager torch on the CPU, with results checked.
+"""The models that are timed under torch.compile(backend="hfkernels"), beside eager torch on the CPU.
 
 The models are built from their configs, with random weights. Inputs start on the host, and outputs end there.
 """
 
 import time
 from collections.abc import Callable
-from statistics import median
 from typing import Any, NamedTuple
 
-import click
 import torch
 import transformers
 from torch import nn
 
 import hfkernels.torch
-from hfkernels._gpu import open_device
 
-HEADER = "| Model | Batch | First call, s | hfkernels, ms | torch on the CPU, ms | Ratio | Error |\n" + "|---" * 7 + "|"
 #: The largest difference from eager torch that passes, as a share of its largest output.
 BOUND = 1e-3
 
@@ -90,39 +86,3 @@ def compiled_cases(name: str, batches: tuple[int, ...]) -> list[Case]:
         return Case(name, batch, time.perf_counter() - started, lambda: call(compiled), lambda: call(model))
 
     return list(map(case, batches))
-
-
-def milliseconds(call: Callable[[], object], seconds: float) -> float:
-    """The median of at least three calls."""
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < seconds:
-        started = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - started)
-    return median(times) * 1e3
-
-
-def row(case: Case, seconds: float) -> str:
-    expected = case.eager()
-    error = float((case.compiled() - expected).abs().max() / expected.abs().max())
-    if not error <= BOUND:
-        raise click.ClickException(f"{case.name} at batch {case.batch} differs from eager torch by {error:.0e}")
-    ours, theirs = milliseconds(case.compiled, seconds), milliseconds(case.eager, seconds)
-    figures = f"{case.first_seconds:.1f} | {ours:.2f} | {theirs:.1f} | {theirs / ours:.1f} | {error:.0e}"
-    return f"| {case.name} | {case.batch} | {figures} |"
-
-
-@click.command(help=__doc__)
-@click.argument("models", nargs=-1, type=click.Choice(list(MODELS)))
-@click.option("--batch", "batches", type=click.IntRange(1), multiple=True, default=(1, 16), show_default=True)
-@click.option("--seconds", default=1.0, show_default=True, help="How long to time each side of a row.")
-def main(models: tuple[str, ...], batches: tuple[int, ...], seconds: float) -> None:
-    print(f"{open_device(None).name}; torch {torch.__version__} with {torch.get_num_threads()} threads\n\n{HEADER}")
-    for name in models or MODELS:
-        torch.compiler.reset()
-        for case in compiled_cases(name, batches):
-            print(row(case, seconds), flush=True)
-
-
-if __name__ == "__main__":
-    main()

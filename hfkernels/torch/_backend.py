@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -39,7 +40,7 @@ def backend(
         raise InputError(f"fallback must be True or False, not {fallback!r}")
     settings = parse_options(others, also=("device", "fallback"))
     try:
-        compiled = compile_functional(graph, example_inputs, lambda *found: Runner(*found, device, settings))
+        compiled = compile_functional(graph, example_inputs, partial(Runner, device=device, options=settings))
     except UnsupportedModelError as error:
         # torch would wrap an error raised here in one of its own, so the first call raises it.
         compiled = _refusing(error)

@@ -30,8 +30,9 @@ def divide(module: fx.GraphModule, weight_positions: Sequence[int]) -> Division:
     graph = module.graph
     inputs = graph.find_nodes(op="placeholder")
     constants = [node for node in graph.find_nodes(op="get_attr") if isinstance(_example(node), torch.Tensor)]
+    tracing: Any = TracingContext.get()
     for node in constants:
-        node.meta["val"] = TracingContext.get().fake_mode.from_tensor(_example(node), static_shapes=True)
+        node.meta["val"] = tracing.fake_mode.from_tensor(_example(node), static_shapes=True)
     _take_extents_from_shapes(graph, inputs)
     outputs: Any = graph.output_node().args[0]
     numbers = _numbers(graph)

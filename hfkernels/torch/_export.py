@@ -72,7 +72,7 @@ def compile_functional(
             module.recompile()
     with quietly(), _as_obstacle():
         translated = set(_decomp.get_onnx_implemented_overloads(_registry())) - TAKEN_APART
-        table = _decomp.create_onnx_friendly_decomposition_table(translated)
+        table: Any = _decomp.create_onnx_friendly_decomposition_table(translated)
         # Tracing needs this op as it is, to tell a constant from an input.
         table.pop(torch.ops.aten.lift_fresh.default, None)
         composites, decompositions = exported_program._split_decomp_table_to_cia_and_python_decomp(table)

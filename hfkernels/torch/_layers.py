@@ -26,7 +26,7 @@ def _multi_head_attention(
     mask_type: int | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     q, k, v = (
-        functional.linear(x, weight, bias).unflatten(-1, (heads, -1)).transpose(1, 2)
+        torch.unflatten(functional.linear(x, weight, bias), -1, (heads, -1)).transpose(1, 2)
         for x, weight, bias in zip((query, key, value), in_weight.chunk(3), in_bias.chunk(3), strict=True)
     )
     if mask is not None:

@@ -91,7 +91,7 @@ def _samples_of(weight: torch.Tensor) -> Array:
     """A view of some values from all over the weight. It is made by address, so that it holds no reference."""
     size = weight.element_size()
     span = weight.numel() and 1 + sum((n - 1) * step for n, step in zip(weight.shape, weight.stride(), strict=True))
-    memory = (ctypes.c_char * (span * size)).from_address(weight.data_ptr())
+    memory: Any = (ctypes.c_char * (span * size)).from_address(weight.data_ptr())
     return np.frombuffer(memory, f"V{size}")[:: span // _SAMPLES | 1]
 
 
