@@ -42,6 +42,25 @@ def _gather(x: Array, indices: Array, *, axis: int) -> Array:
     return x[(slice(None),) * axis + (indices,)]
 
 
+def _gathered_size(x: Array, indices: Array, *, axis: int) -> int:
+    return x.size // max(1, x.shape[position_of(axis, x.ndim)]) * indices.size
+
+
+def _gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Any:
+    depth = indices.shape[-1] if indices.ndim > batch_dims >= 0 else 0
+    if not 0 < depth <= x.ndim - batch_dims or x.shape[:batch_dims] != indices.shape[:batch_dims]:
+        raise InputError(f"indices of shape {list(indices.shape)} do not suit {list(x.shape)} with {batch_dims = }")
+    axes = tuple(range(batch_dims, batch_dims + depth))
+    low, high = tuple(-x.shape[at] for at in axes), tuple(x.shape[at] - 1 for at in axes)
+    check_indices(indices, IndexRange("indices", low, high, axes))
+    batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    return x[(*batches, *np.moveaxis(indices, -1, 0))]
+
+
+def _gathered_nd_size(x: Array, indices: Array, *, batch_dims: int = 0) -> int:
+    return math.prod(indices.shape[:-1]) * math.prod(x.shape[batch_dims + sum(indices.shape[-1:]) :])
+
+
 def slices_of(shape: Sequence[int], starts: Array, ends: Array, axes: Value = None, steps: Value = None) -> list[slice]:
     """What Slice takes along each axis."""
     first, last = integers(starts, "starts"), integers(ends, "ends")
@@ -64,7 +83,7 @@ def _constant_of_shape(shape: Array, *, value: Value = None) -> Array:
     return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), integers(shape, "the shape"))
 
 
-def _range_length(start: Array, limit: Array, delta: Array) -> int:
+def _range_length(start: Array, limit: Array, delta: Array, **_: Any) -> int:
     first, last, step = one_value(start, "start"), one_value(limit, "limit"), one_value(delta, "delta")
     if step == 0:
         raise InputError("delta must not be 0")
@@ -111,19 +130,19 @@ def _saturating(x: Array, scale: Array, **layout: Any) -> dict[str, Array]:
     return {"i0": np.asarray(np.clip(x.astype(np.float32), -bound, bound)), "i1": wide}
 
 
-def _broadcast_size(*inputs: Value) -> int:
+def _broadcast_size(*inputs: Value, **_: Any) -> int:
     axes = zip_longest(*(each.shape[::-1] for each in inputs if each is not None), fillvalue=1)
     return math.prod(map(max, axes))
 
 
-def _total_size(*inputs: Value) -> int:
+def _total_size(*inputs: Value, **_: Any) -> int:
     return sum(math.prod(each.shape) for each in inputs if each is not None)
 
 
 class HostOp(NamedTuple):
     #: Takes inputs by position and attributes by name.
     function: Callable[..., Any]
-    #: About how many values it reads or makes, from its inputs. It is asked only if they are all small.
+    #: About how many values it reads or makes, from the same arguments. It is asked only if they are all small.
     work: Callable[..., int] = _broadcast_size
     #: Whether only its integer form is here. The rounding of floats is then left to the kernel.
     integers_only: bool = False
@@ -136,7 +155,7 @@ HOST_OPS = {
     "Cast": HostOp(lambda x, *, to, **_: x.astype(ir.DataType(to).numpy())),
     "Ceil": HostOp(np.ceil),
     "Concat": HostOp(lambda *parts, axis: np.concatenate(parts, axis, casting="no"), _total_size),
-    "ConstantOfShape": HostOp(_constant_of_shape, lambda shape: math.prod(integers(shape, "the shape"))),
+    "ConstantOfShape": HostOp(_constant_of_shape, lambda shape, **_: math.prod(integers(shape, "the shape"))),
     "CumSum": HostOp(_running_sum, _total_size, integers_only=True),
     "DequantizeLinear": HostOp(_dequantize, _total_size),
     "Div": HostOp(_divide),
@@ -146,7 +165,8 @@ HOST_OPS = {
         lambda x, shape: math.prod(_expanded_shape(x, shape)),
     ),
     "Floor": HostOp(np.floor),
-    "Gather": HostOp(_gather, lambda x, indices: math.prod(x.shape) // max(1, min(x.shape, default=1)) * indices.size),
+    "Gather": HostOp(_gather, _gathered_size),
+    "GatherND": HostOp(_gather_nd, _gathered_nd_size),
     "Greater": HostOp(np.greater),
     "GreaterOrEqual": HostOp(np.greater_equal),
     "Less": HostOp(np.less),
@@ -181,7 +201,7 @@ def numpy_compute(node: ir.Node) -> HostCompute | None:
     attributes = attributes_of(node)
     return HostCompute(
         lambda inputs: [np.asarray(op.function(*inputs, **attributes))],
-        lambda inputs: op.work(*inputs),
+        lambda inputs: op.work(*inputs, **attributes),
         "NumPy",
         keeps_lists_short=node.op_type not in ("ConstantOfShape", "Expand", "Range"),
     )

@@ -338,6 +338,17 @@ def test_grouped_attention_appends_in_place_after_each_sequences_own_end(lengths
             assert_same(each.numpy(), array)
 
 
+def test_a_long_mask_that_is_gathered_from_a_column_needs_no_wait_for_the_gpu(calls):
+    text = """(float[1, 1, 4] x, int64[t, 1] mask, float[1, p, 4] past) => (y, all) {
+        all = Concat <axis = 1> (past, x) flags = Cast <to = 9> (mask) count = Size(mask) at = Range(zero, count, one)
+        picked = Gather(flags, at) hidden = Not(picked) y = Where(hidden, x, all) }"""
+    model, x, past = parse_model(text, zero=0, one=1), sample(1, 1, 4), sample(1, 999, 4)
+    session, mask, downloads = prepare(model), np.int64(sample(1000, 1) > 0), calls("download")
+    y, _ = session.run([hfkernels.tensor(x), mask, past])
+    assert not downloads
+    assert_same(y.numpy(), expected(model, x, [mask, past])[0])
+
+
 def test_a_fed_mask_of_any_size_hides_the_same_keys():
     text = """(float[b, 1, s, 4] q, int64[b, t] mask, float[b, 1, p, 4] past) => (float[b, 1, s, 4] y, keys) {
         keys = Concat <axis = 2> (past, q) seen = Cast <to = 9> (mask) wide = Unsqueeze(seen, middle)

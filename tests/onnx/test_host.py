@@ -20,6 +20,8 @@ CASES = [
     *((21, op, pair) for op in ("LessOrEqual", "GreaterOrEqual", "Max", "Min") for pair in [(A, B), (X, Y)]),
     *((21, op, [x]) for op in ("Abs", "Neg") for x in (A, X)),
     *((21, f"CumSum <exclusive = {e}, reverse = {r}>", [GRID, -2]) for e in (0, 1) for r in (0, 1)),
+    *((21, f"GatherND <batch_dims = {n}>", [GRID, [[[1, -1], [0, 2]], [[-2, 0], [1, 1]]]]) for n in (0, 1)),
+    (21, "GatherND", [GRID, [-1]]),
     *((21, op, [X]) for op in ("Ceil", "Floor", "Reciprocal", "Sqrt")),
     *((21, f"Mod <fmod = {fmod}>", (A, B)) for fmod in (0, 1)),
     *((21, f"Cast <to = {to}>", [x]) for to, x in [(1, A), (6, A), (9, X), (10, X), (7, Y), (1, Q), (3, GRID * 20)]),
