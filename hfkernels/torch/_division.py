@@ -44,9 +44,9 @@ def divide(module: fx.GraphModule, weight_positions: Sequence[int]) -> Division:
     weights = [node for node in read if node in stored and _has_fixed_shape(node)]
     feeds = [node for node in read if node not in weights]
     return Division(
-        _part(module, inputs, [weights, feeds]),
-        _part(module, [*weights, *feeds], results),
-        _part(module, [*inputs, *results], outputs),
+        part(module, inputs, [weights, feeds]),
+        part(module, [*weights, *feeds], results),
+        part(module, [*inputs, *results], outputs),
         list(map(_example, results)),
     )
 
@@ -146,7 +146,7 @@ def _upstream(outputs: Any, is_end: Callable[[fx.Node], bool]) -> set[fx.Node]:
     return reached
 
 
-def _part(module: fx.GraphModule, inputs: Sequence[fx.Node], outputs: Any) -> fx.GraphModule:
+def part(module: fx.GraphModule, inputs: Sequence[fx.Node], outputs: Any) -> fx.GraphModule:
     graph, copies = fx.Graph(), {}
     for node in inputs:
         copies[node] = graph.placeholder(node.name)

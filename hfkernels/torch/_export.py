@@ -26,6 +26,7 @@ from hfkernels._errors import KernelError
 from hfkernels._graph import Obstacle, UnsupportedModelError
 from hfkernels.torch._corrections import COMPOSITES, DECOMPOSITIONS, TAKEN_APART, misreading
 from hfkernels.torch._layers import FUSED_LAYERS
+from hfkernels.torch._stages import compile_around_ops
 
 _CHATTY_LOGGERS = "torch.onnx", "onnxscript", "onnx_ir"
 
@@ -61,7 +62,8 @@ def compile_functional(
     def compiler(graph: fx.GraphModule, _: object) -> Any:
         found: Any = TracingContext.get().fw_metadata
         weights = [at for at in found.static_input_indices if not found.input_info[at].mutates_data]
-        compiled: Any = compile_graph(_fx_passes.remove_assertion_nodes(graph), weights)
+        graph = _fx_passes.remove_assertion_nodes(graph)
+        compiled: Any = compile_around_ops(graph, lambda stage: compile_graph(stage, weights))
         compiled._boxed_call = True
         return compiled
 
