@@ -53,7 +53,11 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        """Authoring is imported on first use: most programs only load kernels."""
+        """Authoring and torch are imported on first use: most programs only load kernels."""
+        if name == "torch":
+            import hfkernels.torch
+
+            return hfkernels.torch
         if name == "build":
             from hfkernels._authoring.releasing.building import build as function
         elif name == "publish":

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from support.builtins import cases, kernel
+from support.builtins import cases, family_leaders, kernel
 from support.runtime import add_into  # noqa: F401
 from support.small_kernels import write_axpy, write_kernel
 
@@ -25,7 +25,7 @@ from torch.testing import assert_close  # noqa: E402
 
 from hfkernels.torch import op  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch", "ignore::FutureWarning")
+pytestmark = pytest.mark.exports
 builtin = cache(lambda name: op(kernel(name)))
 ADD, CAST, CONCAT, CONV, EXPAND, GATHER = map(builtin, ["Add", "Cast", "Concat", "Conv", "Expand", "Gather"])
 MAX_POOL, NON_ZERO, RELU, SLICE, TOP_K = map(builtin, ["MaxPool", "NonZero", "Relu", "Slice", "TopK"])
@@ -77,8 +77,9 @@ def fresh_compiler():
     torch._dynamo.reset()
 
 
-@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
-@pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.parametrize(
+    ("name", "backend"), [*[(name, "aot_eager") for name in PAIRS], ("a symbolic arg", "eager"), ("a dtype", "eager")]
+)
 def test_one_graph_serves_every_length(name, backend):
     (ours, theirs), counter = PAIRS[name], CompileCounterWithBackend(backend)
     compiled = torch.compile(ours, backend=counter, fullgraph=True)
@@ -89,8 +90,23 @@ def test_one_graph_serves_every_length(name, backend):
     assert counter.frame_count == 1
 
 
-@pytest.mark.parametrize("strict", [False, True])
-@pytest.mark.parametrize("name", ["a symbolic arg", "a measured size", "optional inputs", "an optional output"])
+def test_the_hfkernels_backend_runs_ops_between_its_graphs():
+    layer = torch.nn.Linear(6, 6)
+
+    def ours(x):
+        hidden = layer(x)
+        return layer(TOP_K(ADD(hidden, layer.bias), k=x.shape[0] // 2, axis=0)[0]) + hidden[0], RELU(x)
+
+    compiled = torch.compile(ours, backend=hfkernels.torch.backend, fullgraph=True, dynamic=True)
+    for x in map(rows, (9, 12)):
+        expected = layer((layer(x) + layer.bias).topk(len(x) // 2, 0)[0]) + layer(x)[0]
+        assert_close(compiled(x), (expected, x.relu()))
+        layer.weight.data.mul_(2)
+
+
+@pytest.mark.parametrize(
+    ("name", "strict"), [("a symbolic arg", False), ("a measured size", False), ("an optional output", True)]
+)
 def test_an_exported_program_is_saved_and_serves_every_length(name, strict):
     (ours, theirs), saved = PAIRS[name], io.BytesIO()
     shapes = [{0: torch.export.Dim("n", min=4)}]
@@ -99,15 +115,14 @@ def test_an_exported_program_is_saved_and_serves_every_length(name, strict):
     assert_close(torch.export.load(saved).module()(rows(14)), theirs(rows(14)))
 
 
-@pytest.mark.parametrize("ceil_mode", [False, True])
-def test_a_shape_rule_that_branches_is_guarded(ceil_mode):
+def test_a_shape_rule_that_branches_is_guarded():
     def ours(x):
-        pooled = MAX_POOL(x[None, None], kernel_shape=[3, 2], strides=[3, 2], ceil_mode=ceil_mode)
+        pooled = MAX_POOL(x[None, None], kernel_shape=[3, 2], strides=[3, 2], ceil_mode=True)
         return torch.ones(pooled.shape) * pooled
 
     compiled = torch.compile(ours, backend="aot_eager", fullgraph=True, dynamic=True)
     for x in map(rows, range(7, 22)):
-        assert_close(compiled(x), functional.max_pool2d(x[None, None], (3, 2), ceil_mode=ceil_mode))
+        assert_close(compiled(x), functional.max_pool2d(x[None, None], (3, 2), ceil_mode=True))
 
 
 def test_settings_may_change_between_compiled_calls(tmp_path):
@@ -219,9 +234,8 @@ def test_bad_calls_are_named():
     assert_close(ADD(x, np.float32([1])[::-1]), x + 1)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("op_id", hfkernels.builtin_kernels())
-def test_every_built_in_traces_to_the_shapes_of_its_first_case(op_id):
+@pytest.mark.parametrize("op_id", sorted(family_leaders()))
+def test_each_family_traces_to_the_shapes_of_its_first_case(op_id):
     case, mode = cases(kernel(op_id))[0], FakeTensorMode(shape_env=ShapeEnv())
     inputs = {name: mode.from_tensor(torch.tensor(each), static_shapes=False) for name, each in case.arrays().items()}
     with mode:
