@@ -48,6 +48,8 @@ def as_model(inputs, attrs):
     ports = kernel(OP)._contract.manifest.inputs
     feeds = {ports[name].onnx: array for name, array in inputs.items()}
     names, outputs = [name if name in feeds else "" for name in SIGNATURES[OP][0]], SIGNATURES[OP][1][:3]
+    while not names[-1]:  # An older ONNX Runtime knows fewer inputs, and counts the empty ones.
+        names.pop()
     node = helper.make_node("GroupQueryAttention", names, outputs, domain="com.microsoft", **attrs)
     declared = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), [None] * array.ndim)
@@ -212,7 +214,7 @@ def test_a_port_that_the_kernel_lacks_is_refused_by_name(side, name):
     model, _ = as_model(*call([2], 2))
     node = model.graph.node[0]
     if side == "input":
-        node.input[-1] = "seqlens_k"
+        node.input.extend([""] * (len(SIGNATURES[OP][0]) - len(node.input) - 1) + ["seqlens_k"])
     else:
         node.output.append("scores")
         model.graph.output.append(helper.make_empty_tensor_value_info("scores"))
