@@ -43,6 +43,16 @@ class CallType(NamedTuple):
         return Request(inputs, args, attrs, outputs, tunables, self.variant, self.aliases)
 
 
+def _with_packed_inputs(call: CallType, plan: Plan) -> Plan:
+    """Bytes that lie four to a word are read where they lie, if that is possible, and not widened for each call."""
+    for name, each in call.inputs:
+        if isinstance(each, Layout) and each.stored == "uint8" and each != plan.inputs[name] and not call.aliases:
+            from hfkernels._gpu.convert import with_packed_input
+
+            plan = with_packed_input(plan, name, each)
+    return plan
+
+
 class PreparedCall:
     """A compiled plan, with the conversions between the caller's tensors and the layouts that its ports need.
 
@@ -51,7 +61,7 @@ class PreparedCall:
 
     def __init__(self, contract: Contract, call: CallType, plan: Plan) -> None:
         self.device = call.device
-        self.plan = plan
+        self.plan = plan = _with_packed_inputs(call, plan)
         #: Whether it suits only the contents of the host inputs that it was prepared for.
         self.reads_contents = False
         self.outputs = {name: DeviceLayout(layout, call.device) for name, layout in plan.outputs.items()}

@@ -1,11 +1,13 @@
-"""Plans that change how a resident integer tensor is stored, for a port that wants another form."""
+"""Plans that change how a resident integer tensor is stored, for a port that wants another form, or that need not."""
 
 import struct
+from dataclasses import replace
 from math import prod
 
 from hfkernels._dtypes import Layout
 from hfkernels._plan.limits import MAX_GRID, byte_size
 from hfkernels._plan.values import Binding, Dispatch, Plan
+from hfkernels._wgsl.packed import reading_packed
 
 _WORKGROUP = 256
 
@@ -81,3 +83,19 @@ def conversion_plan(source: Layout, result: Layout, *, clamp: bool = False) -> P
     )
     dispatches = (dispatch,) if words else ()
     return Plan("convert", {"source": source}, {"result": result}, {}, frozenset(), frozenset(), dispatches)
+
+
+def with_packed_input(plan: Plan, name: str, source: Layout) -> Plan:
+    """The plan with shaders that read this input's bytes four to a word. It is unchanged if one of them cannot."""
+    if source.dtype != plan.inputs[name].dtype or name in plan.outputs or name in plan.copied:
+        return plan
+    dispatches = []
+    for dispatch in plan.dispatches:
+        wgsl, bindings = dispatch.wgsl, list(dispatch.bindings)
+        for at, binding in enumerate(bindings):
+            if binding.resource == name:
+                if binding.access == "storage" or not (wgsl := reading_packed(wgsl, at, source.dtype == "int8") or ""):
+                    return plan
+                bindings[at] = binding._replace(size=max(4, byte_size(source)))
+        dispatches.append(replace(dispatch, wgsl=wgsl, bindings=tuple(bindings)))
+    return replace(plan, inputs={**plan.inputs, name: source}, dispatches=tuple(dispatches))

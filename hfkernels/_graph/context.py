@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from hfkernels._gpu.memory import Allocation
     from hfkernels._gpu.trace import Trace
 
+PACKED_DTYPES = ("int8", "uint8")
+
 
 class IndexCheck(NamedTuple):
     """The range that one operand of a traced step must be in, once it is reshaped to `shape`."""
@@ -66,7 +68,7 @@ class Store:
         return value
 
     def upload(self, array: Array, is_packed: bool = False) -> Tensor:
-        """With `is_packed`, 8-bit values lie four to a word. A kernel that wants a word each gets a passing copy."""
+        """With `is_packed`, 8-bit values lie four to a word. Shaders are rewritten to read them so."""
         layout = layout_of(array, is_packed)
         return wrap(self.device.upload(as_carrier(array), layout), DeviceLayout(layout, self.device))
 
@@ -98,13 +100,13 @@ class Store:
                 # Kernels are fastest on extents that are multiples of 4.
                 step = most - most % 4 or most
                 pieces = np.split(weight, range(step, extent, step), axis)
-                self._parts[id(weight), axis] = weight, [self.keep(self.upload(piece)) for piece in pieces]
+                self._parts[id(weight), axis] = weight, [self.upload_weight(piece, True) for piece in pieces]
             return self._parts[id(weight), axis][1]
 
 
 def layout_of(array: Array, is_packed: bool = False) -> Layout:
     shape, dtype = host_type(array)
-    return Layout(shape, dtype, "uint8" if is_packed and dtype in ("int8", "uint8") else STORED[dtype_name(dtype)])
+    return Layout(shape, dtype, "uint8" if is_packed and dtype in PACKED_DTYPES else STORED[dtype_name(dtype)])
 
 
 class Context:

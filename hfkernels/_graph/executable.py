@@ -8,7 +8,7 @@ import numpy as np
 from hfkernels._api.arrays import Array
 from hfkernels._api.tensor import Tensor, allocation_of, device_layout_of, prefix_of, wrap_prefix
 from hfkernels._errors import InputError
-from hfkernels._graph.context import Context, Store
+from hfkernels._graph.context import PACKED_DTYPES, Context, Store
 from hfkernels._graph.graph import TENSOR_TYPES, Use, Value
 from hfkernels._graph.growth import frozen
 from hfkernels._graph.journal import Journal, StepReport
@@ -16,6 +16,9 @@ from hfkernels._graph.placement import Placed, UnsupportedModelError, oversized_
 from hfkernels._graph.program import Program
 from hfkernels._graph.steps import MAX_HOST_ELEMENTS, FixedStep, FusedStep, NodeStep, Values
 from hfkernels._plan.onnx_inference import may_decide_shapes
+
+#: A list of up to this many bytes, such as zero points, is stored a word each unless its readers ask otherwise.
+_MAX_UNPACKED = 4096
 
 
 class Executable:
@@ -92,7 +95,7 @@ class Executable:
 
     def _load_weights(self, programs: Sequence[Program], known: Values) -> None:
         store = self._store
-        #: For each weight, whether all its readers want it packed.
+        #: For each weight, whether to pack it if it has 8 bits.
         on_gpu: dict[str, bool] = {}
         on_host = {name for program in programs for name in program.outputs}
         obstacles = []
@@ -104,7 +107,8 @@ class Executable:
                 if not is_operand or (not node.varies and math.prod(value.shape) <= MAX_HOST_ELEMENTS):
                     on_host.add(name)
                 elif not store.is_oversized(value, position in node.packs):
-                    on_gpu[name] = on_gpu.get(name, True) and position in node.packs
+                    is_packed = position in node.packs or math.prod(value.shape) > _MAX_UNPACKED
+                    on_gpu[name] = on_gpu.get(name, True) and is_packed
                 elif position in node.splits:
                     on_host.add(name)
                 else:
@@ -117,7 +121,8 @@ class Executable:
                     store.constants[name] = value
             elif isinstance(value, Tensor):
                 # Kernels folded it, and they do not pack.
-                store.constants[name] = store.upload_weight(value.numpy(), True) if on_gpu[name] else value
+                is_packed = on_gpu[name] and value.dtype.name in PACKED_DTYPES
+                store.constants[name] = store.upload_weight(value.numpy(), True) if is_packed else value
             elif name in on_host or value.size <= MAX_HOST_ELEMENTS:
                 store.constants[name], store.copies[id(value)] = value, store.upload_weight(value, on_gpu[name])
             else:

@@ -92,7 +92,7 @@ class Node:
     containers: tuple[int, ...] = ()
     #: Whether `compute` reads a value back, as it must if contents decide an output's size. It is never replayed.
     is_eager: bool = False
-    #: The inputs that are best stored with four bytes to a word, if they are weights of 8 bits.
+    #: The inputs that are planned with four bytes to a word, so that a binding holds four times as many.
     packs: tuple[int, ...] = ()
     #: The inputs that `compute` can take in parts, if they are weights larger than one binding.
     splits: tuple[int, ...] = ()
