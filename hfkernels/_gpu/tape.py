@@ -122,8 +122,7 @@ class Tape:
                 self._works, self._loaded = {}, None
                 del self._memory[cell]
         self._peaks = {}
-        for number, work in self._works.items():
-            self._make_room(number, work)
+        self._make_room(self._works)
 
     def forget(self, buffers: set[Buffer]) -> None:
         """Drop what keeps these buffers alive."""
@@ -138,12 +137,16 @@ class Tape:
                 self._commands[place] = []
 
     def _load(self, works: Mapping[int, Work]) -> None:
-        has_new_uniforms = False
-        for number, work in works.items():
-            if work is (earlier := self._works.get(number)):
-                continue
-            if earlier is None or work.sizes != earlier.sizes or work.scratch != earlier.scratch:
-                self._make_room(number, work)
+        has_new_uniforms, loaded = False, self._works.get
+        changed = [(number, work, earlier) for number, work in works.items() if work is not (earlier := loaded(number))]
+        self._make_room(
+            {
+                number: work
+                for number, work, earlier in changed
+                if earlier is None or work.sizes != earlier.sizes or work.scratch != earlier.scratch
+            }
+        )
+        for number, work, earlier in changed:
             if earlier is None or work.outline != earlier.outline:
                 self._stale.update(self._places[number])
             for at, (array, layout) in enumerate(work.uploads):
@@ -161,13 +164,18 @@ class Tape:
         yield from (("upload", number, at) for at in range(len(work.uploads)))
         yield from (("scratch", at) for at in range(work.scratch))
 
-    def _make_room(self, number: int, work: Work) -> None:
-        first = len(work.sizes) - len(work.uploads) - work.scratch
-        own = [(cell, at) for at, cell in enumerate(self._own_cells(number, work), first)]
-        for cell, _ in own:
-            self._readers[cell].update(self._places[number])
-        for cell, at in chain(self._owned[number], own):
-            size, held = max(work.sizes[at], _LEAST_BYTES), self._memory.get(cell)
+    def _make_room(self, works: Mapping[int, Work]) -> None:
+        """Each cell gets a buffer only once its largest tenant is known, since an outgrown one would lie idle."""
+        needed: dict[Hashable, int] = {}
+        for number, work in works.items():
+            first = len(work.sizes) - len(work.uploads) - work.scratch
+            own = [(cell, at) for at, cell in enumerate(self._own_cells(number, work), first)]
+            for cell, _ in own:
+                self._readers[cell].update(self._places[number])
+            for cell, at in chain(self._owned[number], own):
+                needed[cell] = max(work.sizes[at], needed.get(cell, _LEAST_BYTES))
+        for cell, size in needed.items():
+            held = self._memory.get(cell)
             self._peaks[cell] = max(size, self._peaks.get(cell, 0))
             if held is None or held.buffer.size < size:
                 if held is not None:

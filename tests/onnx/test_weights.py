@@ -37,6 +37,40 @@ def test_small_weights_stay_small(widening, stored, size):
     assert_close(session.run(x).y, onnx_runtime(model, {"x": x})[0], tolerance=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("feed", "shape", "dtype", "body"),
+    [
+        (np.int64([89, 0, -2]), (90, 100), "int8", "y = Gather(w, x)"),
+        (np.int64([89, 3]), (91, 101), "uint8", "rows = Gather(w, x) y = DequantizeLinear(rows, scale, zero)"),
+        (sample(2, 96, dtype="uint8"), (96, 100), "int8", "y = MatMulInteger(x, w, , zero)"),
+        (sample(3, 91, dtype="uint8"), (91, 101), "uint8", "y = MatMulInteger(x, w)"),
+        (
+            sample(1, 32, 4, 4, dtype="int8"),
+            (33, 32, 3, 3),
+            "int8",
+            "y = QLinearConv(x, scale, zero, w, scale, zero, step, zero)",
+        ),
+    ],
+)
+def test_kernels_read_8_bit_weights_where_they_lie(calls, feed, shape, dtype, body):
+    weights = {"w": sample(*shape, dtype=dtype), "zero": np.array(3, dtype)}
+    weights |= {"scale": np.float32(0.25), "step": np.float32(128)}
+    model = parse_model(f"({feed.dtype}{list(feed.shape)} x) => (y) {{ {body} }}", **weights)
+    gc.collect()
+    before = bytes_in_use()
+    session, plans = prepare(model), calls("prepare")
+    assert bytes_in_use() - before <= 1.3 * weights["w"].size
+    np.testing.assert_array_equal(session.run(feed).y, onnx_runtime(model, {"x": feed})[0])
+    assert {each.stored for plan, *_ in plans for each in plan.inputs.values() if each.shape == shape} == {"uint8"}
+    assert "convert" not in [plan.variant for plan, *_ in plans]
+
+
+def test_a_packed_weight_is_widened_for_a_kernel_that_writes_to_it():
+    w, updates = sample(90, 50, dtype="int8"), sample(1, 50, dtype="int8")
+    model = parse_model("(int8[1, 50] x) => (y) { y = ScatterND(w, at, x) }", w=w, at=np.int64([[7]]))
+    np.testing.assert_array_equal(prepare(model).run(updates).y, np.concatenate([w[:7], updates, w[8:]]))
+
+
 @pytest.fixture
 def small_bindings(monkeypatch):
     """No weight of more than 2,000 floats fits a binding."""
@@ -116,3 +150,14 @@ def test_ids_are_checked_through_a_cast(declared, code):
     assert_close(session.run(np.array([69, -70], declared)).y, table[None, [69, 0]])
     with pytest.raises(InputError, match=r"= 70 is outside \[-70, 69\]"):
         session.run(np.array([0, 70], declared))
+
+
+def test_intermediates_that_grow_along_a_model_leave_no_idle_buffers():
+    body = " ".join(f"v{at + 1} = Tile(v{at}, twice)" for at in range(8))
+    session = prepare(parse_model(f"(float[2048] v0) => (y) {{ {body} y = ReduceMax(v8) }}", twice=[2]))
+    pool, x = open_device(None)._memory, sample(2048)
+    gc.collect()
+    pool.trim(0)
+    before = pool.total_bytes
+    assert session.run(x).y == x.max()
+    assert pool.total_bytes - before <= 1.1 * (256 + 128) * x.nbytes
