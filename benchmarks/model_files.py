@@ -25,6 +25,8 @@ class Description(msgspec.Struct, forbid_unknown_fields=True):
     values: dict[str, Any] = {}
     #: The largest error that passes, as a share of the largest output.
     bound: float = 2e-3
+    #: The same for a peer, whose roundings the oracle does not follow. Four times `bound` by default.
+    peer_bound: float | None = None
     #: Scales the floats that are filled in. A deep model whose random weights are as large as trained ones is chaotic.
     weight_scale: float = 1.0
     #: Whether to time a new process up to its first result.

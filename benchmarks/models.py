@@ -21,6 +21,7 @@ import onnx
 import ort
 from measuring import ORT, OURS, TORCH, Job, Options, Row, median_microseconds, require
 from model_files import Model, checked_error, find_models, make_feeds, with_weights
+from model_rounding import expected_of_our_rounding, quantisers
 from processes import new_process, with_readings
 
 import hfkernels.onnx
@@ -84,21 +85,29 @@ def _prepare(model: Model, folder: str, shrink: int) -> tuple[str, list[dict[str
     """Check every contestant's results, and return the file and the feeds. Small shapes come first, for the peak."""
     path, description, peak = with_weights(model, folder), model.description, _watch_peak()
     graph, session, peer = onnx.load(path, load_external_data=False).graph, hfkernels.onnx.prepare(path), None
-    for extents in description.extents[: None if shrink == 1 else 1]:
+    results: dict[int, list[Any]] = {}
+    for at, extents in enumerate(description.extents[: None if shrink == 1 else 1]):
         row = Row("Models", ", ".join(filter(None, [model.name, " x ".join(map(str, extents))])))
         feeds, oracle = make_feeds(session.inputs, extents, description.values), ort.oracle(path, f"{folder}/profile")
         _trials.append(trial := Trial(row, feeds, oracle.run(None, feeds), {}))
         needed = _needed_bytes(graph, feeds, oracle.end_profiling())
         with row.attempt(OURS):
             # A run that replays the first one takes another path.
-            errors = [checked_error(session.run(feeds), trial.expected, description.bound) for _ in range(3)]
+            results[at] = [session.run(feeds) for _ in range(3)]
             row.facts = {"Peak, MiB": peak() / 2**20, "Of weights and live set": peak() / needed if needed else "?"}
-            row.facts["Error"], trial.runs[OURS] = max(errors), partial(session.run, feeds)
         with row.attempt(ORT):
             if ort.HAS_WEBGPU:
                 peer = peer or ort.on_webgpu(path)
-                checked_error(peer.run(None, feeds), trial.expected, 4 * description.bound)
+                checked_error(peer.run(None, feeds), trial.expected, description.peer_bound or 4 * description.bound)
                 trial.runs[ORT] = partial(peer.run, None, feeds)
+    # This may prepare a second session, so it comes after the last peak is read.
+    for at, outputs in results.items():
+        (row, feeds, expected, runs), error = _trials[at], 0.0
+        with row.attempt(OURS):
+            if quantisers(graph):
+                expected[:], error = expected_of_our_rounding(path, feeds, description.bound)
+            row.facts["Error"] = max(error, *(checked_error(each, expected, description.bound) for each in outputs))
+            runs[OURS] = partial(session.run, feeds)
     return path, [trial.feeds for trial in _trials]
 
 

@@ -18,14 +18,14 @@ def on_webgpu(model: str | bytes, *, may_use_cpu: bool = True) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["WebGpuExecutionProvider"], enable_fallback=False)
 
 
-def oracle(path: str, profile_prefix: str = "") -> Any:
+def oracle(model: str | bytes, profile_prefix: str = "") -> Any:
     """It runs each node as the file has it."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 4, 3
     options.enable_profiling, options.profile_file_prefix = bool(profile_prefix), profile_prefix
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def one_node(op: str, attrs: dict[str, Any], feeds: dict[str, np.ndarray]) -> Any:
