@@ -44,8 +44,9 @@ class Executable:
         """The outputs, each with memory of its own. They are resident if any feed is."""
         if is_recorded := self._store.device.is_tracing:
             # A recording must see later writes to a cache, so it needs the cache's own memory.
-            for each in filter(prefix_of, feeds):  # type: ignore[arg-type]
-                allocation_of(each)  # type: ignore[arg-type]
+            for each in feeds:
+                if isinstance(each, Tensor) and prefix_of(each):
+                    allocation_of(each)
         # Inside record(), the calls themselves must reach the caller's trace.
         results = self.program.run(Context(self._store, {} if is_recorded else None), {}, feeds)
         if not TENSOR_TYPES.issuperset(map(type, results)):

@@ -73,7 +73,7 @@ def _infer(
     import numpy as np
     from onnx import checker, helper, numpy_helper, shape_inference
 
-    shapes = {name: call.shape(name) for name in call.request.inputs}
+    shapes: dict[str, tuple[Any, ...]] = {name: call.shape(name) for name in call.request.inputs}
     symbols = {f"n{id(n)}": n for shape in shapes.values() for n in shape if by_name and type(n) is Symbol}
 
     def spelled(shape: Shape) -> list[int | str]:

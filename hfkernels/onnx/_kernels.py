@@ -122,7 +122,9 @@ class OpKernel:
             if attribute.name == "output_dtype" and attribute.name in self.mapping.attributes:
                 attribute.i = attribute.i or int(node.outputs[0].dtype or 0)
         mapped = _MappedNode(self.mapping, proto)
-        return KernelCompute(self, partial(self._call, node=mapped, narrowed=narrowed), None if narrowed else proto)
+        call = partial(self._call, node=mapped, narrowed=narrowed)
+        # mypy takes no named tuple for a callable.
+        return KernelCompute(self, call, None if narrowed else proto)  # type: ignore[return-value]
 
     def _call(
         self,

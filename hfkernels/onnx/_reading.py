@@ -52,7 +52,7 @@ def read_model(
         if not model.graph.outputs:
             raise ValueError("its graph has no outputs")
         for value in model.graph.inputs:
-            if weights and value.name in weights:
+            if weights and value.name and value.name in weights:
                 value.const_value = weights[value.name]
                 model.graph.register_initializer(value)
         passes.InlinePass(lambda function: _op_id(function.domain, function.name) not in kept_functions)(model)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,7 @@ _INTEGER = "$integer"
 #: By name. torch's graphs name their ops, so none is ever dropped.
 _ops: dict[str, "Op"] = {}
 _lock = threading.Lock()
+_allow_in_graph: Callable[[Callable[..., Any]], Callable[..., Any]] = torch.compiler.allow_in_graph
 
 
 @breaks_torch_graphs
@@ -162,7 +163,7 @@ class Op:
 
 
 # torch.compile puts calls of these two in its graph unread. The tracers after it see only the op that they call.
-@torch.compiler.allow_in_graph
+@_allow_in_graph
 def _call(name: str, positional: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
     wrapped = _ops[name]
     if not wrapped._required:
@@ -171,7 +172,7 @@ def _call(name: str, positional: tuple[Any, ...], named: dict[str, Any]) -> tupl
     return tuple(results[wrapped._names.index(output)] for output in wrapped._required)
 
 
-@torch.compiler.allow_in_graph
+@_allow_in_graph
 def _run(name: str, inputs: Any, attrs: Any, outputs: Any) -> tuple[Any, ...]:
     """An entry for each of the manifest's outputs."""
     wrapped = _ops[name]

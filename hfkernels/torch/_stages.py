@@ -47,7 +47,7 @@ def _chained(
     inputs: Sequence[fx.Node],
     last: tuple[_Boxed, list[fx.Node]],
 ) -> _Boxed:
-    last_readers = {node: at for at, (_, read, *_) in enumerate([*stages, last]) for node in read}
+    last_readers = {node: at for at, stage in enumerate(stages) for node in stage[1]} | dict.fromkeys(last[1], -1)
 
     def run(given: list[Any]) -> Sequence[Any]:
         values = dict(zip(inputs, given, strict=True))
