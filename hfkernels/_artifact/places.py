@@ -44,7 +44,7 @@ class Places:
         """Looks in the manifest at `near`, then further and further out, and then in the sidecar."""
         starts = [(MANIFEST, near[:length]) for length in range(len(near), -1, -1)]
         for name, start in starts + [(SIDECAR, ())] * (SIDECAR in self._files):
-            for keys, text in _texts(*self._walk(name, start)):
+            for keys, text in texts_in(*self._walk(name, start)):
                 # A folded grid is evaluated as a longer expression, with what was written in brackets.
                 if text == expression or ("dispatch" in keys and f"({text})" in expression):
                     return self.of(name, keys)
@@ -75,12 +75,13 @@ def _position(items: list[Any], key: str | int) -> int | None:
     return key if key < len(items) else None
 
 
-def _texts(keys: Keys, value: Any) -> Iterator[tuple[Keys, str]]:
+def texts_in(keys: Keys, value: Any) -> Iterator[tuple[Keys, str]]:
+    """Every string in a JSON value that is at `keys`, with its own keys."""
     if isinstance(value, str):
         yield keys, value
-    elif isinstance(value, dict | list):
+    elif isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _texts((*keys, key), item)
+            yield from texts_in((*keys, key), item)
 
 
 def placed_template_error(
