@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -10,6 +11,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 # The tests expect the kernels' defaults.
 os.environ.pop("HFKERNELS_TUNING", None)
+# At Python's own rate, looking for cycles among the objects of torch and ONNX takes a tenth of the suite's time.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):
