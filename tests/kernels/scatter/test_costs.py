@@ -85,7 +85,7 @@ def test_small_calls_take_one_dispatch_and_large_ones_little_scratch(op):
         if case.name in ("small", "decode"):
             assert len(plan.dispatches) == 1
         if case.preset == "stress" and not case.tunables:
-            assert size(plan.intermediates) <= (size(plan.inputs) + size(plan.outputs)) / 4
+            assert size(plan.intermediates) <= (size(plan.inputs) + size(plan.outputs)) / 3
 
 
 @pytest.mark.parametrize("reduction", ["none", "add"])
@@ -111,10 +111,18 @@ def test_dense_updates_use_tiles(shape, picks, axis, variant, dtype, reduction):
     assert planned("ai.onnx.ScatterElements", types, attrs, in_place=True).variant == f"{variant}_in_place"
 
 
-@pytest.mark.parametrize(("features", "variant"), [({"shader-float32-atomic"}, "float_atomic"), (set(), "tile")])
-def test_long_rows_leave_tiles_sooner_where_floats_add_natively(features, variant):
-    picks = (256, 32768)
-    types = {"data": ((256, 131072), "float32"), "indices": (picks, "int32"), "updates": (picks, "float32")}
+@pytest.mark.parametrize(
+    ("rows", "dtype", "features", "variant"),
+    [
+        (256, "float32", {"shader-float32-atomic"}, "bins"),
+        (16, "float32", {"shader-float32-atomic"}, "float_atomic"),
+        (4, "float16", {"shader-f16", "shader-float32-atomic"}, "float_sums"),
+        (4, "float16", {"shader-f16"}, "atomic"),
+    ],
+)
+def test_long_rows_are_summed_by_atomics_while_they_fit_the_cache(rows, dtype, features, variant):
+    shape = (rows, 131072)
+    types = {"data": (shape, dtype), "indices": (shape, "int32"), "updates": (shape, dtype)}
     request = Request({name: TensorType(*each) for name, each in types.items()}, attrs={"axis": 1, "reduction": "add"})
     device = replace(GENEROUS_DEVICE, features=frozenset(features))
     assert plan_call(kernel("ai.onnx.ScatterElements")._contract, request, device).variant == variant

@@ -34,7 +34,7 @@ def test_scatter(dtype, index_dtype, tunables):
     rng, ran = seeded(dtype, tunables), set()
     for _ in range(25):
         ran |= check_variants("ai.onnx.Scatter", *element_call(rng, dtype, index_dtype), tunables=tunables)
-    assert ran == {"tile", "columns", "direct", "windows", "elect"} | ({"marks"} if dtype == "float32" else set())
+    assert ran == {"tile", "columns", "direct", "bins", "elect"}
 
 
 @pytest.mark.parametrize(("rank", "reduction"), [(2, "none"), (2, "add"), (3, "mean"), (8, "none")])
@@ -52,13 +52,14 @@ def test_indices_smaller_than_data(rank, reduction):
 )
 def test_scatter_elements_reductions(dtype, reduction):
     rng, ran = seeded(dtype, reduction), set()
-    # `columns` reduces with the code of `tile` and is slow to compile, so it takes only a part of the matrix.
-    skip = set() if dtype == "float32" or (dtype, reduction) == ("int8", "add") else {"columns"}
+    # These reduce with the code of `tile` and are slow to compile, so they take only a part of the matrix.
+    skip = set() if dtype == "float32" or (dtype, reduction) == ("int8", "add") else {"columns", "bins"}
+    skip -= {"bins"} if (dtype, reduction) == ("float16", "max") else set()
     for rank in (1, 2, 2, 3, 3, 4, 6):
         inputs, attrs = element_call(rng, dtype, "int32", reduction, rank)
         ran |= check_variants("ai.onnx.ScatterElements", inputs, attrs | {"reduction": reduction}, skip=skip)
-    unordered = set() if dtype == "int64" or reduction == "mean" else {"tile", "columns", "atomic"} - skip
-    assert ran - {"float_atomic"} == {"direct", "sorted"} | unordered
+    unordered = set() if dtype == "int64" or reduction == "mean" else {"tile", "columns", "bins", "atomic"} - skip
+    assert ran - {"float_atomic", "float_sums"} == {"direct", "sorted"} | unordered
 
 
 def test_float16_sums_in_large_tiles():

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from support.builtins import kernel
-from support.indexing import any_bits, assert_same, check_variants, seeded
-from support.indexing_oracles import reduce_in_order
+from support.indexing import AS_LARGE, any_bits, assert_same, check_variants, seeded
+from support.indexing_oracles import ORACLES, reduce_in_order
 
 ELEMENTS = "ai.onnx.ScatterElements"
 IN_ORDER = {"DETERMINISTIC": True}
@@ -133,3 +133,14 @@ def test_the_last_duplicate_wins_across_batches(cells):
     updates, want = np.arange(1, count + 1, dtype=np.int32), np.zeros(cells, np.int32)
     np.maximum.at(want, indices, updates)
     assert_same(kernel("ai.onnx.Scatter").bind(variant="elect")(np.zeros_like(want), indices, updates), want)
+
+
+@pytest.mark.parametrize("reduction", ["add", "max"])
+@pytest.mark.parametrize("width", [2, 7, 34])
+def test_float16_rows_are_reduced_in_pairs_and_spare_their_neighbours(width, reduction):
+    rng = seeded(width)
+    indices, data = rng.choice([1, 2, 4, 9, 11], (203, 1)), any_bits(rng, (11, width), "float16")
+    data[[1, 2, 4, 9]] = 1
+    inputs = [data, indices, rng.integers(-3, 4, (203, width)).astype("float16")]
+    pairs = kernel("ai.onnx.ScatterND").bind(variant="atomic", tunables=AS_LARGE, check_indices=False)
+    assert_same(pairs(*inputs, reduction=reduction), ORACLES["ai.onnx.ScatterND"](*inputs, reduction=reduction))
