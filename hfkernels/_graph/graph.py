@@ -138,6 +138,7 @@ class Graph:
     #: Each comes after those that it reads from.
     nodes: list[Node]
     outputs: list[str]
+    #: One that shares nodes with an earlier one holds all of that one's.
     fusions: list[Fusion] = field(default_factory=list)
 
     def needed_nodes(self) -> list[Node]:

@@ -152,28 +152,32 @@ def _host_copy(name: str) -> str:
 def _fused(graph: Graph, steps: dict[object, Step]) -> list[Step]:
     """The steps in order, with each fusion in place of its nodes."""
     ordered = list(steps.values())
+    holders: dict[Step, Step] = {}
     for fusion in graph.fusions:
         nodes = [node for node in fusion.nodes if node in steps]
         parts = [step for node in nodes if isinstance(step := steps[node], NodeStep) and step.inputs == node.inputs]
         is_replayed = all(part.when is not When.EAGER for part in parts) and any(node.varies for node in nodes)
         is_needed = {name for part in parts for name in part.outputs}.issuperset(fusion.outputs)
         if len(parts) == len(nodes) and is_replayed and is_needed:
-            _substitute(FusedStep(fusion, parts), ordered)
+            replaced = sorted({holders.get(part, part) for part in parts}, key=ordered.index)
+            if _substitute(fused := FusedStep(fusion, parts, replaced), ordered):
+                holders.update(dict.fromkeys(parts, fused))
     return ordered
 
 
-def _substitute(fused: FusedStep, ordered: list[Step]) -> None:
+def _substitute(fused: FusedStep, ordered: list[Step]) -> bool:
     """Put it where its last part is, and what reads an earlier output after it, unless a part needs such a reader."""
-    positions = list(map(ordered.index, fused.parts))
+    positions = list(map(ordered.index, fused.replaced))
     span = slice(min(positions), max(positions) + 1)
     before: list[Step] = []
     after: list[Step] = []
     late = set(fused.outputs)
-    for step in (step for step in ordered[span] if step not in fused.parts):
+    for step in (step for step in ordered[span] if step not in fused.replaced):
         if late.isdisjoint(name for name, _ in step.reads):
             before.append(step)
         else:
             after.append(step)
             late.update(step.outputs)
-    if late.isdisjoint(name for name, _ in fused.reads):
+    if fits := late.isdisjoint(name for name, _ in fused.reads):
         ordered[span] = [*before, fused, *after]
+    return fits

@@ -225,10 +225,13 @@ class ControlStep(NodeStep):
 
 
 class FusedStep(Step):
-    """One computation in place of the steps in `parts`. If the values do not suit it, those run instead."""
+    """One computation in place of the steps in `parts`. If the values do not suit it, `replaced` run instead.
 
-    def __init__(self, fusion: Fusion, parts: Sequence[NodeStep]) -> None:
-        self.fusion, self.parts = fusion, parts
+    Those are the parts, or the smaller fusions that already stood for some of them.
+    """
+
+    def __init__(self, fusion: Fusion, parts: Sequence[NodeStep], replaced: Sequence[Step]) -> None:
+        self.fusion, self.parts, self.replaced = fusion, parts, replaced
         self._inner = {name for part in parts for name in part.outputs} - set(fusion.outputs)
         made = self._inner.union(fusion.outputs)
         reads = [(name, use) for part in parts for name, use in part.reads if name not in made]
@@ -249,11 +252,12 @@ class FusedStep(Step):
             values.update(zip(self.outputs, self.fusion.compute(context, values), strict=True))
         except InputError as error:
             _logger.info("%s is not fused into %s: %s", self.label, self.fusion.op_id, error)
-            for part in self.parts:
-                part.run(context, values)
+            for step in self.replaced:
+                step.run(context, values)
             if context.journal:
                 del context.journal.reports[self]
-                context.journal.reports[self.parts[-1]].note = f"not fused into {self.fusion.op_id}: {error}"
+                last = context.journal.reports.get(self.replaced[-1]) or context.journal.reports[self.parts[-1]]
+                last.note = last.note or f"not fused into {self.fusion.op_id}: {error}"
             for name in self._inner:
                 values.pop(name, None)
 

@@ -60,6 +60,11 @@ def extends_cache(node: ir.Node) -> bool:
     return axis is not None and isinstance(axis.value, int) and not _is_fixed(node.inputs[0], axis.value)
 
 
+def appends_in_place(compute: Compute | None) -> bool:
+    """Whether it is what `with_cache` gives for a Concat."""
+    return isinstance(compute, partial) and compute.func is _concat
+
+
 def _are_caches(node: ir.Node, pasts: Sequence[int], presents: Sequence[int]) -> bool:
     if len(node.inputs) <= max(pasts) or len(node.outputs) <= max(presents):
         return False

@@ -13,11 +13,12 @@ import onnx_ir as ir
 
 from hfkernels._errors import InputError
 from hfkernels._graph import Compute, Context, Fusion, Node, Use, Value
+from hfkernels.onnx._caches import appends_in_place
 from hfkernels.onnx._chains import ChainCompute, Chained, Unit, find_chains
 from hfkernels.onnx._inner_shapes import frozen, shape_compute, shape_needs
 from hfkernels.onnx._kernels import KernelCompute, OpKernel
-from hfkernels.onnx._patterns import RULES
-from hfkernels.onnx._patterns.rule import NUMBERS, Binding, Group, Match, Rule
+from hfkernels.onnx._patterns import MERGERS, RULES
+from hfkernels.onnx._patterns.rule import NUMBERS, Binding, Group, Match, Merger, Rule, alone
 from hfkernels.onnx._reading import attributes_of, dtype_of, op_id, schema_of
 from hfkernels.onnx._sources import KernelSource
 
@@ -47,6 +48,8 @@ class Fuser:
         self._missed: dict[ir.Node, str] = {}
         #: The rules' groups that a chain may take in, by their last nodes.
         self._units: dict[ir.Node, Unit] = {}
+        #: Those that a merger may take in, likewise.
+        self._matched: dict[ir.Node, Group] = {}
 
     def fusions(self) -> list[Fusion]:
         by_last = {last: fusion for rule in RULES for last, fusion in self._by_rule(rule)}
@@ -55,9 +58,10 @@ class Fuser:
         for group in find_chains(self._all_units(), transposes, self.is_read_outside):
             for node in group.nodes:
                 by_last.pop(node, None)
+                self._matched.pop(node, None)
             last = self._in_order(group.nodes)[-1]
             by_last[last] = self._chained(group, last, transposes)
-        return list(by_last.values())
+        return [*by_last.values(), *(fusion for merger in MERGERS for fusion in self._by_merger(merger))]
 
     def varies(self, value: ir.Value) -> bool:
         return self._name_of(value) in self._varying
@@ -67,6 +71,13 @@ class Fuser:
 
     def is_read_outside(self, value: ir.Value, nodes: set[ir.Node]) -> bool:
         return value.is_graph_output() or not set(value.consumers()) - self._shape_readers(value, nodes) <= nodes
+
+    def group_of(self, value: ir.Value) -> Group | None:
+        node = value.producer()
+        return self._matched.get(node) if node and value is node.outputs[0] else None
+
+    def appends_in_place(self, node: ir.Node) -> bool:
+        return node in self._free and appends_in_place(self._imported[node][0].compute)
 
     def _note_misses(self) -> None:
         for node in (node for node in self._free if self.varies(node.outputs[0])):
@@ -107,39 +118,62 @@ class Fuser:
     def _take(self, group: Group) -> list[Node]:
         """Keep the group's nodes from any other, and give what computes them."""
         self._free -= group.nodes
-        self._move_shape_readers(group)
+        self._move_shape_readers(group, self._inner_values(group))
         return [part for node in self._in_order(group.nodes) for part in self._imported[node]]
 
     def _by_rule(self, rule: Rule) -> Iterator[tuple[ir.Node, Fusion]]:
         for group in self._groups(rule):
-            if isinstance(kernel := self._kernel_for(rule, group), str):
+            reason = rule.complete(group, self)
+            if isinstance(kernel := self._kernel_for(rule.op_id, group) if reason is None else reason, str):
                 for node in group.nodes:
                     if kernel and node.op_type == rule.anchor:
                         self._missed.setdefault(node, f"not fused into {rule.op_id}: {kernel}")
                 continue
-            parts = self._take(group)
+            self._matched[group.last] = group
             if (call := rule.as_call(group)) and all(
                 map(self._source.is_builtin, [rule.op_id, *map(op_id, group.nodes)])
             ):
                 inputs = {port: group.bound[variable] for port, variable in call[0].items()}
                 self._units[group.last] = Unit(group.nodes, kernel.operator, inputs, call[1], group.outputs[0])
-            names = {variable: self._name_of(value) for variable, value in group.bound.items()}
-            fixed = {variable for variable, name in names.items() if name not in self._varying}
-            dtype, outputs = dtype_of(group.outputs[0]), list(map(self._name_of, group.outputs))
-            binding = Binding(names, fixed, group.attributes, dtype, partial(_own_kernel, self._source))
-            run = partial(_run, rule, kernel, binding)
-            yield group.last, Fusion(rule.op_id, parts, outputs, run, _signature(rule, binding, parts))
+            yield group.last, self._fusion(rule, kernel, group)
 
-    def _kernel_for(self, rule: Rule, group: Group) -> OpKernel | str:
-        """Or why the group is not fused. That is empty if it is simply not what the rule is for."""
-        if (reason := rule.complete(group, self)) is not None:
-            return reason
+    def _by_merger(self, merger: Merger) -> Iterator[Fusion]:
+        for last in self._in_order(self._free | self._matched.keys()):
+            if not self.varies(last.outputs[0]) or not (last in self._free or last in self._matched):
+                continue
+            if (group := merger.gather(self._matched.get(last) or alone(last), self)) is None:
+                continue
+            inner = [self._matched[node] for node in group.nodes if node in self._matched]
+            op_ids = {merger.op_id, *map(op_id, group.nodes), *(each.op_id for each in inner)}
+            # A kernel of the Hub or of the caller is never displaced.
+            if not all(map(self._source.is_builtin, op_ids)):
+                continue
+            if isinstance(kernel := self._kernel_for(merger.op_id, group), str):
+                continue
+            if self._source.is_builtin(merger.op_id):
+                for each in inner:
+                    del self._matched[each.last]
+                self._move_shape_readers(group, group.outputs[1:])
+                yield self._fusion(merger, kernel, group)
+
+    def _fusion(self, rule: Rule | Merger, kernel: OpKernel, group: Group) -> Fusion:
+        parts = self._take(group)
+        names = {variable: self._name_of(value) for variable, value in group.bound.items()}
+        fixed = {variable for variable, name in names.items() if name not in self._varying}
+        dtype, outputs = dtype_of(group.outputs[0]), list(map(self._name_of, group.outputs))
+        binding = Binding(names, fixed, group.attributes, dtype, partial(_own_kernel, self._source))
+        return Fusion(
+            rule.op_id, parts, outputs, partial(_run, rule, kernel, binding), _signature(rule, binding, parts)
+        )
+
+    def _kernel_for(self, fused_id: str, group: Group) -> OpKernel | str:
+        """Or why the group is not fused."""
         for value in self._inner_values(group):
             if self.is_read_outside(value, group.nodes):
                 return f"{value.name!r} is read outside the group"
-        domain, _, op_type = rule.op_id.rpartition(".")
+        domain, _, op_type = fused_id.rpartition(".")
         schema = schema_of(domain.removeprefix("ai.onnx"), op_type)
-        return self._source.find_fused(rule.op_id, schema, map(op_id, group.nodes))
+        return self._source.find_fused(fused_id, schema, map(op_id, group.nodes))
 
     def _in_order(self, nodes: Iterable[ir.Node]) -> list[ir.Node]:
         return sorted(nodes, key=self._order.__getitem__)
@@ -160,7 +194,7 @@ class Fuser:
                     is_whole = nodes <= self._free and not any(value.producer() in nodes for value in bound.values())
                     if is_whole and all(self._may_be_a_number(bound[name]) for name in NUMBERS & bound.keys()):
                         attributes = {name: a.value for name, a in match.bindings.items() if isinstance(a, ir.Attr)}
-                        yield Group(last, nodes, bound, attributes, [last.outputs[0]])
+                        yield Group(last, nodes, bound, attributes, [last.outputs[0]], rule.op_id)
 
     def _after(self, nodes: Iterable[ir.Node], reach: int) -> set[ir.Node]:
         found: set[ir.Node] = set()
@@ -180,16 +214,16 @@ class Fuser:
         is_fed = any(use is Use.HOST and self.varies(each) for each, use in needs.items())
         return set() if is_fed else {each for each in readers if self._imported[each][0].is_view}
 
-    def _move_shape_readers(self, group: Group) -> None:
-        """Let them read the group's inputs, since its inner values will not exist."""
-        for value in self._inner_values(group):
+    def _move_shape_readers(self, group: Group, values: Iterable[ir.Value]) -> None:
+        """Let them read the group's inputs, since these values will not exist, or too late for the group's own use."""
+        for value in values:
             for reader in self._shape_readers(value, group.nodes):
                 (made,), needs = self._imported[reader], shape_needs(value, group.nodes) or {}
                 made.inputs, made.uses = list(map(self._name_of, needs)), list(needs.values())
                 made.compute = made.signature = shape_compute(value, list(needs), **attributes_of(reader))
 
 
-def _signature(rule: Rule, binding: Binding, parts: Sequence[Node]) -> Hashable:
+def _signature(rule: Rule | Merger, binding: Binding, parts: Sequence[Node]) -> Hashable:
     read = [name for part in parts for name in part.inputs]
     positions = frozenset((variable, read.index(name)) for variable, name in binding.names.items())
     return rule, frozen(binding.attributes), binding.dtype, frozenset(binding.fixed), positions
@@ -201,7 +235,9 @@ def _own_kernel(source: KernelSource, op_type: str) -> OpKernel:
     return found
 
 
-def _run(rule: Rule, kernel: OpKernel, binding: Binding, context: Context, values: Mapping[str, Value]) -> list[Value]:
+def _run(
+    rule: Rule | Merger, kernel: OpKernel, binding: Binding, context: Context, values: Mapping[str, Value]
+) -> list[Value]:
     def call(*inputs: Value, also: Sequence[int] = (), **attributes: Any) -> Value:
         count = max(also, default=0) + 1
         made = kernel(context, *inputs, outputs=count, unwanted=set(range(1, count)) - set(also), **attributes)

@@ -15,10 +15,11 @@ from hfkernels.onnx._reading import as_input_error, attributes_of
 from hfkernels.onnx._views import integers, position_of, positions_of, reshaped_extents
 
 _ELEMENTWISE = frozenset(
-    {"Add", "Cast", "Div", "Erf", "IsNaN", "Mul", "Neg", "Pow", "Sigmoid", "Softmax", "Sub", "Swish", "Tanh", "Where"}
+    {"Add", "Cast", "Div", "Erf", "IsNaN", "Mul", "Neg", "Pow", "Reciprocal", "Sigmoid", "Softmax", "Sqrt", "Sub"}
+    | {"RMSNormalization", "Swish", "Tanh", "Where"}
 )
 #: The ops whose later inputs are lists that decide the shape.
-_WITH_SETTINGS = frozenset({"Expand", "Reshape", "Slice", "Tile", "Unsqueeze"})
+_WITH_SETTINGS = frozenset({"Expand", "ReduceMean", "Reshape", "Slice", "Tile", "Unsqueeze"})
 _KNOWN = _ELEMENTWISE | _WITH_SETTINGS | {"Concat", "FusedMatMul", "MatMul", "Transpose"}
 
 Attributes = tuple[tuple[str, Any], ...]
@@ -73,12 +74,16 @@ def shape_compute(value: ir.Value, inputs: Sequence[ir.Value], start: int = 0, e
 
 
 def shape_after(op_type: str, attributes: Mapping[str, Any], shape: Shape, *settings: Value) -> Shape:
-    """The shape that Expand, Reshape, Slice, Tile or Unsqueeze makes of `shape`."""
+    """The shape that one of the ops with settings makes of `shape`."""
     if op_type == "Reshape":
         return reshaped_extents(shape, *settings, **attributes)
     if op_type == "Slice":
         return tuple(len(range(n)[part]) for n, part in zip(shape, slices_of(shape, *settings), strict=True))
     listed = integers(settings[0], f"the second input of {op_type}")
+    if op_type == "ReduceMean":
+        # It is in a group only as part of a norm, where it has axes and keeps them.
+        reduced = positions_of(listed, len(shape)) or range(len(shape))
+        return tuple(1 if axis in reduced else extent for axis, extent in enumerate(shape))
     if op_type == "Unsqueeze":
         new, old = positions_of(listed, rank := len(shape) + len(listed)), iter(shape)
         return tuple(1 if axis in new else next(old) for axis in range(rank))

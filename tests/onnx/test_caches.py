@@ -215,7 +215,7 @@ def test_a_step_can_be_explained_and_recorded():
     _, *cache = session.run([tokens(1, 5), *empty_cache()])
     ids = tokens(1, 1)
     kernels = [call.op_id for step in session.explain([ids, *cache]).steps for call in step.kernels]
-    assert kernels.count("ai.onnx.TensorScatter") == 4 and "ai.onnx.Concat" not in kernels
+    assert kernels.count("com.microsoft.GroupQueryAttention") == 2 and "ai.onnx.Concat" not in kernels
     replay = hfkernels.record(lambda ids: tuple(session.run([ids, *cache])), hfkernels.tensor(ids))
     for result, wanted in zip(replay(ids), expected(model, ids, [each.numpy() for each in cache]), strict=True):
         assert_close(result, wanted, tolerance=1e-4)

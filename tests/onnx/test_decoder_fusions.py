@@ -206,10 +206,10 @@ def test_swish(body, u, expected):
 @pytest.mark.parametrize(
     ("other", "rows", "columns", "expected"),
     [
-        ("r", 1, 6, "GatedMatMul"),
-        ("r", 5, 6, "MatMul MatMul SwiGLU"),
+        ("r", 1, 12, "GatedMatMul"),
+        ("r", 5, 12, "MatMul MatMul SwiGLU"),
         ("r", 1, 5, "MatMul MatMul SwiGLU"),
-        ("z", 1, 6, "MatMul MatMul SwiGLU"),
+        ("z", 1, 12, "MatMul MatMul SwiGLU"),
     ],
 )
 def test_gated_products(other, rows, columns, expected):

@@ -65,12 +65,12 @@ def _gated_products(op: Any) -> list[Any]:
     return _gated(op, op.MatMul(Var("x"), Var("gate")), op.MatMul(Var("x"), Var("up")))
 
 
-def _slope(match: Match) -> float:
-    return float(match.attributes.get("alpha", match.number("slope", len(match.tensor("x").shape))))
+def slope_of(match: Match, x: Value) -> float:
+    return float(match.attributes.get("alpha", match.number("slope", len(x.shape))))
 
 
 def _run_swish(kernel: KernelCall, match: Match) -> Value:
-    return kernel(match.tensor("x"), alpha=_slope(match))
+    return kernel(x := match.tensor("x"), alpha=slope_of(match, x))
 
 
 def _plain_swish(group: Group) -> tuple[dict[str, str], dict[str, Any]] | None:
@@ -80,8 +80,8 @@ def _plain_swish(group: Group) -> tuple[dict[str, str], dict[str, Any]] | None:
 def _run_gated(kernel: KernelCall, match: Match) -> Value:
     x, linear = match.tensor("x"), match.tensor("linear")
     if x.shape != linear.shape:
-        return match.call("Mul", match.call("Swish", x, alpha=_slope(match)), linear)
-    return kernel(x, linear, alpha=_slope(match))
+        return match.call("Mul", match.call("Swish", x, alpha=slope_of(match, x)), linear)
+    return kernel(x, linear, alpha=slope_of(match, x))
 
 
 def _run_gated_products(kernel: KernelCall, match: Match) -> Value:
@@ -89,8 +89,8 @@ def _run_gated_products(kernel: KernelCall, match: Match) -> Value:
     require(len(gate.shape) == 2 and gate.shape == up.shape, "the weights are not matrices of one shape")
     if has_few_rows(x):
         with suppress(InputError):
-            return kernel(x, gate, up, alpha=_slope(match))
-    return match.call("SwiGLU", match.call("MatMul", x, gate), match.call("MatMul", x, up), alpha=_slope(match))
+            return kernel(x, gate, up, alpha=slope_of(match, x))
+    return match.call("SwiGLU", match.call("MatMul", x, gate), match.call("MatMul", x, up), alpha=slope_of(match, x))
 
 
 RULES = [

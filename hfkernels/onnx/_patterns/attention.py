@@ -102,19 +102,23 @@ def _take_views(group: Group, around: Surroundings) -> None:
         group.attributes[f"{name}_views"] = tuple(steps)
 
 
+def _views(match: Match, name: str, shape: Shape) -> tuple[list[str], list[Value], list[Shape]]:
+    """The ops that `_take_views` took, their settings, and the shapes around them."""
+    op_types, settings, shapes = [], [], [shape]
+    for at, (op_type, attributes) in reversed(list(enumerate(match.attributes.get(f"{name}_views", ())))):
+        op_types.append(op_type)
+        settings.append(match.array(f"{name}_setting{at}"))
+        shapes.append(shape_after(op_type, dict(attributes), shapes[-1], settings[-1]))
+    return op_types, settings, shapes
+
+
 def _operand(match: Match, name: str) -> tuple[Value, Shape]:
     """Keys or values, and the shape that the graph gives them. It has more values if it repeats each head."""
     source = match.tensor(name)
-    steps = [
-        (op_type, dict(attributes), match.array(f"{name}_setting{at}"))
-        for at, (op_type, attributes) in enumerate(match.attributes.get(f"{name}_views", ()))
-    ][::-1]
-    shapes = [source.shape]
-    for op_type, attributes, setting in steps:
-        shapes.append(shape_after(op_type, attributes, shapes[-1], setting))
-    if "k_perm" not in match.attributes and _keeps_heads(shapes, [op_type for op_type, _, _ in steps]):
+    op_types, settings, shapes = _views(match, name, source.shape)
+    if "k_perm" not in match.attributes and _keeps_heads(shapes, op_types):
         return source, shapes[-1]
-    for (op_type, _, setting), shape in zip(steps, shapes[1:], strict=True):
+    for op_type, setting, shape in zip(op_types, settings, shapes[1:], strict=True):
         is_view = math.prod(shape) == math.prod(source.shape)
         source = reshaped(source, shape) if is_view else match.call(op_type, source, setting)
     return source, source.shape
@@ -197,10 +201,9 @@ def _check_reshapes(match: Match, keys: Shape, scores: Shape, result: Shape) -> 
         require(reshaped_extents(result, match.array("result_shape")) == result, "the result is reshaped")
 
 
-def _attention_operands(match: Match, heads_axis: int) -> tuple[Value, Value, Value, Value, float]:
-    """q, k, v and the mask with four axes each, and the scale. Neighbouring heads of q may share one of k and v."""
-    q, (k, keys), (v, values) = match.tensor("q"), _keys(match), _operand(match, "v")
-    queries, rank = q.shape, len(q.shape)
+def _scores_shape(match: Match, queries: Shape, keys: Shape, values: Shape, heads_axis: int) -> Shape:
+    """It raises unless the group is attention for operands of these shapes."""
+    rank = len(queries)
     require(rank == len(keys) == len(values) and 2 <= rank <= 4, "the operands do not all have two, three or four axes")
     require(match.attributes["axis"] in (-1, rank - 1), "the softmax is not over the keys")
     require("zero" not in match or match.number("zero", rank) == 0, "NaN is replaced by another number than 0")
@@ -211,6 +214,13 @@ def _attention_operands(match: Match, heads_axis: int) -> tuple[Value, Value, Va
     require(is_paired and keys[:-1] == values[:-1] and keys[-1] == queries[-1], "the batches or heads differ")
     scores = (*queries[:-1], keys[-2])
     _check_reshapes(match, keys, scores, (*queries[:-1], values[-1]))
+    return scores
+
+
+def _attention_operands(match: Match, heads_axis: int) -> tuple[Value, Value, Value, Value, float]:
+    """q, k, v and the mask with four axes each, and the scale. Neighbouring heads of q may share one of k and v."""
+    q, (k, keys), (v, values) = match.tensor("q"), _keys(match), _operand(match, "v")
+    scores, rank = _scores_shape(match, q.shape, keys, values, heads_axis), len(q.shape)
     scale, mask = _scale(match, rank), _added_mask(match)
     require(mask is None or len(mask.shape) <= rank + ("parted" in match), "the mask has more axes than the scores")
     if rank == 3:
@@ -244,14 +254,31 @@ def _run_multi_head_attention(kernel: KernelCall, match: Match) -> Value:
     return kernel(*_with_heads_joined(q, k, v), None, None, mask, num_heads=q.shape[2], scale=scale).reshape(q.shape)
 
 
+def _settings(match: Match, scale: float, rank: int) -> dict[str, float]:
+    settings = {"scale": scale, "softcap": match.number("cap", rank)} if "cap" in match else {"scale": scale}
+    require(min(settings.values()) > 0, "the scale is negative")
+    return settings
+
+
+def mask_and_settings(match: Match, queries: Shape, cache: Shape) -> tuple[Value, dict[str, float]]:
+    """For attention to keys and values of the shape `cache`, which are not computed yet. Heads come first."""
+    (k_ops, _, keys), (v_ops, _, values) = _views(match, "k", cache), _views(match, "v", cache)
+    require(_keeps_heads(keys, k_ops) and _keeps_heads(values, v_ops), "the caches are reshaped")
+    scores = _scores_shape(match, queries, keys[-1], values[-1], heads_axis=1)
+    settings, mask = _settings(match, _scale(match, 4), 4), _added_mask(match)
+    if mask is None:
+        return None, settings
+    extents = _padded(mask.shape)
+    fits = len(extents) == 4 and all(own in (1, n) for own, n in zip(extents, scores, strict=True))
+    require(fits and extents[3] == scores[3] and mask.dtype == match.dtype, "the mask does not suit the scores")
+    return reshaped(mask, extents), settings
+
+
 def _run_attention(heads_axis: int, kernel: KernelCall, match: Match) -> Value:
     q, k, v, mask, scale = _attention_operands(match, heads_axis)
     # Attention hides the keys past a mask's end, where Add would repeat the mask.
     require(mask is None or mask.shape[-1] == k.shape[3 - heads_axis], "the mask is one value for all keys")
-    settings = {"scale": scale}
-    if "cap" in match:
-        settings["softcap"] = match.number("cap", len(match.tensor("q").shape))
-    require(min(settings.values()) > 0, "the scale is negative")
+    settings = _settings(match, scale, len(match.tensor("q").shape))
     if heads_axis == 1:
         return reshaped(kernel(q, k, v, mask, **settings), (*match.tensor("q").shape[:-1], v.shape[3]))
     result = kernel(*_with_heads_joined(q, k, v), mask, q_num_heads=q.shape[2], kv_num_heads=k.shape[2], **settings)

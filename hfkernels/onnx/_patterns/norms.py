@@ -8,6 +8,7 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 from onnxscript.rewriter.pattern import AttrVar, Var
 
 from hfkernels._dtypes import Shape
@@ -19,18 +20,26 @@ from hfkernels.onnx._patterns.rule import (
     Match,
     Rule,
     Surroundings,
+    alone,
     any_of,
     both_orders,
     either,
     require,
 )
-from hfkernels.onnx._reading import op_id
+from hfkernels.onnx._reading import attributes_of, op_id
 from hfkernels.onnx._views import position_of
 
 #: With ONNX's code for each.
 _FLOATS = {"float32": 1, "float16": 10}
 #: The position of the sum among the outputs of the Skip kernels.
 _SUM = 3
+_SKIP_RMS = "com.microsoft.SkipSimplifiedLayerNormalization"
+#: For each op that is an RMS norm: the variables for its inputs, and its default epsilon.
+RMS_NODES = {
+    _SKIP_RMS: (("x", "skip", "scale"), 1e-12),
+    "ai.onnx.SimplifiedLayerNormalization": (("x", "scale"), 1e-5),
+    "ai.onnx.RMSNormalization": (("x", "scale"), 1e-5),
+}
 
 
 def _maybe_cast(op: Any, x: Any) -> Any:
@@ -108,6 +117,32 @@ def _normalised(kernel: KernelCall, match: Match, x: Value) -> Value:
 
 def _run_norm(kernel: KernelCall, match: Match) -> Value:
     return _normalised(kernel, match, match.tensor("x"))
+
+
+def rms_norm_of(value: ir.Value, around: Surroundings) -> Group | None:
+    """The RMS norm that makes it, as a rule's group or as one node. Its second output, if any, is `x + skip`."""
+    if group := around.group_of(value):
+        return group if group.op_id in (f"ai.onnx.{_RMS}", _SKIP_RMS) and "bias" not in group.bound else None
+    node = around.free_producer(value)
+    if node is None or op_id(node) not in RMS_NODES or value is not node.outputs[0]:
+        return None
+    variables, epsilon = RMS_NODES[op_id(node)]
+    if any(node.inputs[len(variables) :]):
+        return None
+    group, given = alone(node, *variables), attributes_of(node)
+    group.attributes.update(axis_attribute=given.get("axis", -1), epsilon_attribute=given.get("epsilon", epsilon))
+    group.outputs += [each for each in node.outputs[_SUM:] if around.is_read_outside(each, {node})]
+    return group
+
+
+def rms_operands(match: Match) -> tuple[Value, Value, Value, float]:
+    """`x`, the scale, `skip` and epsilon of what `rms_norm_of` gave."""
+    x, skip = match.tensor("x"), match.tensor("skip")
+    axes, epsilon = _settings(match, len(x.shape))
+    require(axes == 1, "the norm spans several axes")
+    (scale,) = _weights(match, x.shape[-1:])
+    require(all(each is None or each.dtype == match.dtype for each in (x, scale, skip)), "the norm changes the dtype")
+    return x, scale, skip, epsilon
 
 
 def _take_residual(group: Group, around: Surroundings) -> str | None:

@@ -7,17 +7,11 @@ import onnx_ir as ir
 from onnxscript.rewriter.pattern import Var
 
 from hfkernels._graph import Value
+from hfkernels.onnx._patterns.norms import RMS_NODES
 from hfkernels.onnx._patterns.rule import Group, KernelCall, Match, Rule, Surroundings, any_of, both_orders, require
 from hfkernels.onnx._reading import op_id
 
 _PRODUCT = "com.microsoft.MatMulNBits"
-_SKIP_NORM = "com.microsoft.SkipSimplifiedLayerNormalization"
-#: For each norm: the variables for its inputs, and its default epsilon.
-_NORMS = {
-    _SKIP_NORM: (("a", "skip", "norm_scale"), 1e-12),
-    "ai.onnx.SimplifiedLayerNormalization": (("a", "norm_scale"), 1e-5),
-    "ai.onnx.RMSNormalization": (("a", "norm_scale"), 1e-5),
-}
 _SETTINGS = ("K", "N", "bits", "block_size", "weight_prepacked")
 #: MatMulNBits normalises only in its variant for a few rows, which can be slower than tiles for more than this.
 _FEW_ROWS = 16
@@ -51,7 +45,7 @@ def _take_products(group: Group, around: Surroundings) -> str | None:
     if gate.inputs[:1] != up.inputs[:1] or _settings(gate) != _settings(up):
         return "the two products differ in their input or their settings"
     for side, node in ("gate", gate), ("up", up):
-        if not _bind(group, node, "a", f"{side}_codes", f"{side}_scales", "", "", f"{side}_bias"):
+        if not _bind(group, node, "x", f"{side}_codes", f"{side}_scales", "", "", f"{side}_bias"):
             return "a product has zero points"
     group.attributes.update(_settings(gate))
     _take_norm(group, around)
@@ -59,11 +53,11 @@ def _take_products(group: Group, around: Surroundings) -> str | None:
 
 
 def _take_norm(group: Group, around: Surroundings) -> bool:
-    """Add the norm that makes `a`, if nothing else needs its result or its statistics."""
-    norm = around.free_producer(group.bound["a"]) if "a" in group.bound else None
-    if norm is None or op_id(norm) not in _NORMS or norm.outputs[0] is not group.bound["a"]:
+    """Add the norm that makes `x`, if nothing else needs its result or its statistics."""
+    norm = around.free_producer(group.bound["x"]) if "x" in group.bound else None
+    if norm is None or op_id(norm) not in RMS_NODES or norm.outputs[0] is not group.bound["x"]:
         return False
-    variables, epsilon = _NORMS[op_id(norm)]
+    variables, epsilon = RMS_NODES[op_id(norm)]
     if any(around.is_read_outside(value, group.nodes) for value in norm.outputs[:3]):
         return False
     if not _bind(group, norm, *variables):
@@ -77,7 +71,7 @@ def _take_norm(group: Group, around: Surroundings) -> bool:
 
 def _call(kernel: KernelCall, match: Match, *variables: str, **more: Any) -> Value:
     settings = dict(match.attributes)
-    require(settings.pop("axis", -1) in (-1, len(match.tensor("a").shape) - 1), "the norm spans several axes")
+    require(settings.pop("axis", -1) in (-1, len(match.tensor("x").shape) - 1), "the norm spans several axes")
     require(not settings.pop("weight_prepacked", 0), "the weights are in the layout of another runtime")
     also = [1] if settings.pop("gives_sum", False) else []
     return kernel(*map(match.tensor, variables), also=also, **settings, **more)
@@ -85,16 +79,16 @@ def _call(kernel: KernelCall, match: Match, *variables: str, **more: Any) -> Val
 
 def _run_gated(kernel: KernelCall, match: Match) -> Value:
     weights = [f"{side}_{part}" for side in ("gate", "up") for part in ("codes", "scales", "bias")]
-    return _call(kernel, match, "a", "skip", "norm_scale", *weights, activation="silu")
+    return _call(kernel, match, "x", "skip", "scale", *weights, activation="silu")
 
 
 def _products(op: Any) -> list[Any]:
-    return [op.MatMulNBits(Var("a"), Var("codes"), Var("scales"), _domain="com.microsoft", _allow_other_inputs=True)]
+    return [op.MatMulNBits(Var("x"), Var("codes"), Var("scales"), _domain="com.microsoft", _allow_other_inputs=True)]
 
 
 def _take_own_norm(group: Group, around: Surroundings) -> str | None:
     group.attributes.update(_settings(group.last))
-    return None if _bind(group, group.last, "a", "codes", "scales") and _take_norm(group, around) else ""
+    return None if _bind(group, group.last, "x", "codes", "scales") and _take_norm(group, around) else ""
 
 
 def _biased(op: Any) -> list[Any]:
@@ -105,15 +99,15 @@ def _take_bias(group: Group, around: Surroundings) -> str | None:
     (product,) = group.nodes - {group.last}
     group.attributes.update(_settings(product))
     is_bias = not around.varies(group.bound["bias"])
-    return None if is_bias and _bind(group, product, "a", "codes", "scales", "zero_points") else ""
+    return None if is_bias and _bind(group, product, "x", "codes", "scales", "zero_points") else ""
 
 
 def _run_product(kernel: KernelCall, match: Match) -> Value:
-    return _call(kernel, match, "a", "codes", "scales", "zero_points", "g_idx", "bias", "skip", "norm_scale")
+    return _call(kernel, match, "x", "codes", "scales", "zero_points", "g_idx", "bias", "skip", "scale")
 
 
 def _run_normed(kernel: KernelCall, match: Match) -> Value:
-    require(math.prod(match.tensor("a").shape[:-1]) <= _FEW_ROWS, "with many rows, the norm has its own dispatch")
+    require(math.prod(match.tensor("x").shape[:-1]) <= _FEW_ROWS, "with many rows, the norm has its own dispatch")
     return _run_product(kernel, match)
 
 

@@ -31,10 +31,10 @@ def has_few_rows(x: Value) -> bool:
 
 def with_weights(group: Group, around: Surroundings) -> str | None:
     """Passes over a group unless each of its products is by a weight."""
-    return None if all(_is_by_weight(node, around) for node in group.nodes if node.op_type == "MatMul") else ""
+    return None if all(is_by_weight(node, around) for node in group.nodes if node.op_type == "MatMul") else ""
 
 
-def _is_by_weight(node: ir.Node, around: Surroundings) -> bool:
+def is_by_weight(node: ir.Node, around: Surroundings) -> bool:
     return op_id(node) == "ai.onnx.MatMul" and (weight := node.inputs[-1]) is not None and not around.varies(weight)
 
 
@@ -70,7 +70,7 @@ def _take_siblings(group: Group, around: Surroundings) -> str | None:
     others = [
         node
         for node in group.bound["x"].consumers()
-        if node is not group.last and _is_by_weight(node, around) and around.free_producer(node.outputs[0])
+        if node is not group.last and is_by_weight(node, around) and around.free_producer(node.outputs[0])
     ][-2:]
     if len(others) < 2:
         return ""

@@ -140,8 +140,7 @@ def _parts(match: Match, first: str, second: str, shape: Shape) -> tuple[range, 
     return range(sizes[0]), range(sizes[0], sum(sizes))
 
 
-def _turned_size(match: Match, shape: Shape) -> int:
-    """How many leading elements of each head are turned."""
+def _size_of_pairs(match: Match, shape: Shape) -> int:
     size, last = shape[-1], (-1, len(shape) - 1)
     if "joined_axis" in match.attributes:
         front, rest = _parts(match, "front", "rest", shape)
@@ -161,24 +160,40 @@ def _turned_size(match: Match, shape: Shape) -> int:
     return size
 
 
-def _run(kernel: KernelCall, match: Match) -> Value:
+def turned_size(match: Match) -> int:
+    """How many leading elements of each head are turned. Each table has an angle for every one of them."""
     x, cos, sin = map(match.tensor, ("x", "cos", "sin"))
     require(2 <= len(x.shape) <= 4 and len(cos.shape) <= len(x.shape), "it does not have two, three or four axes")
-    size = _turned_size(match, x.shape)
-    shape, table = ((1,) * (4 - len(each.shape)) + each.shape for each in (x, cos))
+    size = _size_of_pairs(match, x.shape)
+    shape, table = four_axes(x), four_axes(cos)
     require(cos.shape == sin.shape and table[0] in (1, shape[0]) and table[3] == size, "the tables do not suit it")
-    settings = {"rotary_embedding_dim": size}
+    return size
+
+
+def four_axes(x: Value) -> Shape:
+    return (1,) * (4 - len(x.shape)) + tuple(x.shape)
+
+
+def angle_rows(match: Match, tokens: Shape, size: int) -> tuple[Value, Value, Value]:
+    """The cosines and sines with one angle for each pair, and each token's row in them."""
+    tables, count = map(match.tensor, ("cos", "sin")), math.prod(tokens)
+    if "unstacked" in match:
+        evens = [np.array([bound]) for bound in (0, size, -1, 2)]
+        cos, sin = (match.call("Slice", reshaped(each, (count, size)), *evens) for each in tables)
+        return cos, sin, np.arange(count).reshape(tokens)
+    # Seen as rows of half the width, the tables need no cutting: each token looks up every second row.
+    cos, sin = (reshaped(each, (2 * count, size // 2)) for each in tables)
+    return cos, sin, np.arange(0, 2 * count, 2).reshape(tokens)
+
+
+def _run(kernel: KernelCall, match: Match) -> Value:
+    x, size = match.tensor("x"), turned_size(match)
+    shape, table = four_axes(x), four_axes(match.tensor("cos"))
+    settings = {"rotary_embedding_dim": size, "interleaved": int("unstacked" in match)}
     if table[1:3] != (1, shape[2]):
         require(table[1:3] == (shape[1], 1), "the heads do not share their angles")
         shape, settings["num_heads"] = (*shape[:2], shape[2] * shape[3]), shape[2]
-    tokens = table[0], table[1] * table[2]
-    if "unstacked" in match:
-        evens = [np.array([bound]) for bound in (0, size, -1, 2)]
-        angles = [match.call("Slice", reshaped(each, (*tokens, size)), *evens) for each in (cos, sin)]
-        return reshaped(kernel(reshaped(x, shape), *angles, interleaved=1, **settings), x.shape)
-    # Seen as rows of half the width, the tables need no cutting: each token looks up every second row.
-    rows = 2 * math.prod(tokens)
-    angles = [*(reshaped(each, (rows, size // 2)) for each in (cos, sin)), np.arange(0, rows, 2).reshape(tokens)]
+    angles = angle_rows(match, (table[0], table[1] * table[2]), size)
     return reshaped(kernel(reshaped(x, shape), *angles, **settings), x.shape)
 
 

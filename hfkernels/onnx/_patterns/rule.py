@@ -1,7 +1,7 @@
 """What a rule is made of: spellings to match in a graph, and a function from the matched values to a kernel call."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple, Protocol
@@ -14,6 +14,7 @@ from hfkernels._errors import InputError
 from hfkernels._graph import Context, Value
 from hfkernels._plan.onnx_inference import MAX_VALUE_ELEMENTS
 from hfkernels.onnx._kernels import OpKernel
+from hfkernels.onnx._reading import op_id
 
 #: Takes inputs by the op's positions and attributes by name, and returns the first output.
 #: With `also=[...]`, it returns a list of the first output and those at these positions.
@@ -47,6 +48,8 @@ class Group:
     attributes: dict[str, Any]
     #: The result of `last`, then any inner values that the fused kernel gives too.
     outputs: list[ir.Value]
+    #: The kernel that stands for it.
+    op_id: str = ""
 
 
 class Surroundings(Protocol):
@@ -60,6 +63,12 @@ class Surroundings(Protocol):
 
     def is_read_outside(self, value: ir.Value, nodes: set[ir.Node]) -> bool:
         """Whether it must exist even if these nodes are fused."""
+
+    def group_of(self, value: ir.Value) -> Group | None:
+        """The rule's group whose result it is, unless a chain or a merger has taken that."""
+
+    def appends_in_place(self, node: ir.Node) -> bool:
+        """Whether it is a Concat that extends a cache."""
 
 
 class Binding(NamedTuple):
@@ -81,11 +90,19 @@ class Match:
 
     def __init__(self, binding: Binding, context: Context, values: Mapping[str, Value]) -> None:
         self._names, self._fixed, self.attributes, self.dtype, self._kernel_of = binding
-        self._context, self._values = context, values
+        self.context, self._values = context, values
+
+    def part(self, role: str) -> "Match":
+        """The match of one of the groups that were `merged`."""
+        start = len(prefix := f"{role}.")
+        names = {variable[start:]: name for variable, name in self._names.items() if variable.startswith(prefix)}
+        attributes = {name[start:]: value for name, value in self.attributes.items() if name.startswith(prefix)}
+        fixed = {variable for variable in names if prefix + variable in self._fixed}
+        return Match(Binding(names, fixed, attributes, self.dtype, self._kernel_of), self.context, self._values)
 
     def call(self, op_type: str, *inputs: Value, **attributes: Any) -> Value:
         """Run another op, to bring an operand into the form that the fused kernel takes."""
-        return self._kernel_of(op_type)(self._context, *inputs, **attributes)[0]
+        return self._kernel_of(op_type)(self.context, *inputs, **attributes)[0]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -100,7 +117,7 @@ class Match:
     def array(self, variable: str) -> Array:
         is_known = variable in self._fixed and math.prod(self.tensor(variable).shape) <= MAX_VALUE_ELEMENTS
         require(is_known, f"{variable} is not known on the host")
-        array: Array = self._context.on_host(self.tensor(variable))
+        array: Array = self.context.on_host(self.tensor(variable))
         return array
 
     def number(self, variable: str, rank: int) -> float:
@@ -159,3 +176,29 @@ class Rule:
     @cached_property
     def patterns(self) -> list[Pattern]:
         return _patterns(self.spellings)
+
+
+class Merger(NamedTuple):
+    """One kernel for several of the rules' groups, and nodes between them. Where it does not suit, those run."""
+
+    op_id: str
+    #: Takes a rule's group, or a lone node as `alone` gives it. Returns what it has `merged` with that, or None.
+    gather: Callable[[Group, Surroundings], Group | None]
+    run: Callable[[KernelCall, Match], Value]
+
+
+def alone(node: ir.Node, *variables: str) -> Group:
+    """A node as a group, with these names for its inputs."""
+    bound = {variable: value for variable, value in zip(variables, node.inputs, strict=False) if value}
+    return Group(node, {node}, bound, {}, [node.outputs[0]], op_id(node))
+
+
+def merged(last: Group, parts: Mapping[str, Group], more_outputs: Sequence[ir.Value] = ()) -> Group:
+    """`last`, which keeps its variables, with the other groups by their roles."""
+    group = Group(last.last, set(last.nodes), dict(last.bound), dict(last.attributes), [*last.outputs, *more_outputs])
+    for role, part in parts.items():
+        group.nodes |= part.nodes
+        group.bound |= {f"{role}.{variable}": value for variable, value in part.bound.items()}
+        group.attributes |= {f"{role}.{name}": value for name, value in part.attributes.items()}
+    group.bound = {variable: value for variable, value in group.bound.items() if value.producer() not in group.nodes}
+    return group

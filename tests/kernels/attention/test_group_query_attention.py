@@ -78,6 +78,8 @@ def assert_right(inputs, attrs, **settings):
         call([11], 4, past=16, pairs=8, rotary_interleaved=1, more=["positionIdsT", "attentionBiasT"]),
         call([4, 4], 4, past=0, pairs=8, more=["positionIdsT"]),
         call([6, 5], 1, past=5, pairs=8, more=["positionIdsT", "headSinkT", "attentionBiasT"]),
+        call([6, 5], 1, past=5, pairs=8, more=["positionIdsT", "attentionBiasT"]),
+        call([1, 1], 1, past=0, pairs=8, more=["positionIdsT"]),
         call([3], 3, past=0, smooth_softmax=1),
         call([6, 4], 6, causal=0),
     ],
