@@ -114,8 +114,9 @@ def find_chains(
             yield from (group._replace(product=unit) for unit in makers if unit.takes_epilogue)
 
     def with_transposes(group: Chained) -> Chained:
-        for node in (value.producer() for value in group.operands):
-            if node is not None and node in transposes and group.product is None:
+        for node in filter(None, (value.producer() for value in group.operands if group.product is None)):
+            # What another Transpose reads must be in memory.
+            if node in transposes and not any(each in transposes for each in node.successors()):
                 grown = group._replace(transposes=group.transposes | {node})
                 group = grown if is_closed(grown) else group
         return group

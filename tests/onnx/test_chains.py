@@ -174,6 +174,19 @@ def test_a_product_reads_a_factor_whose_last_axes_are_swapped(body, kernels):
     assert checked(body, {"x": sample(3, 3, 3), "z": sample(3, 3, 3, seed=1)}) == kernels.split()
 
 
+@pytest.mark.parametrize("reader", ["Sub(t, u)", "Sub(u, t)", "MatMul(t, u)", "MatMul(u, t)"])
+def test_a_transpose_that_another_reads_stays(reader):
+    kernels = checked(f"t = Transpose(x) u = Transpose(t) y = {reader}", {"x": sample(3, 3)})
+    assert kernels == ["Transpose", "Chain" if "Sub" in reader else "FusedMatMul"]
+
+
+@pytest.mark.parametrize("flag", [True, False])
+def test_products_of_one_value_in_several_graphs(flag):
+    branch = "{0} () => ({0}y) {{ {0}w = {1}(x) {0}p = MatMul(x, w) {0}y = MatMul(x, {0}w) }}"
+    body = f"y = If(flag) <then_branch = {branch.format('a', 'Neg')}, else_branch = {branch.format('b', 'Abs')}>"
+    checked(body, {"x": sample(3, 3), "flag": np.array(flag)}, w=sample(3, 3, seed=1))
+
+
 CONV = "p = Conv <pads = [1, 1, 1, 1]> (x, w, b)"
 #: The nodes, the shapes of x, w, b and z, and the kernels that run.
 EPILOGUES = [

@@ -70,7 +70,7 @@ def _take_siblings(group: Group, around: Surroundings) -> str | None:
     others = [
         node
         for node in group.bound["x"].consumers()
-        if node is not group.last and is_by_weight(node, around) and around.free_producer(node.outputs[0])
+        if node is not group.last and around.free_producer(node.outputs[0]) and is_by_weight(node, around)
     ][-2:]
     if len(others) < 2:
         return ""
@@ -95,7 +95,7 @@ def _take_transposes(group: Group, around: Surroundings) -> str | None:
             continue
         perm = list(attributes_of(node).get("perm", range(len(source.shape or ()))[::-1]))
         swaps_last_two = perm == [*range(len(perm) - 2), len(perm) - 1, len(perm) - 2]
-        if swaps_last_two and not around.is_read_outside(factor, group.nodes | {node}):
+        if swaps_last_two and not around.is_read_outside(factor, {group.last, node}):
             group.nodes.add(node)
             group.bound[variable], group.attributes[flag] = source, 1
     return None if group.attributes and dtype_of(group.outputs[0]) in ("float16", "float32") else ""
