@@ -199,7 +199,7 @@ class FixedStep(HostStep):
         assert self.node.host is not None
         if self.is_constant and not any(isinstance(each, Tensor) for each in inputs):
             # Unless it makes more than it is given, as a broadcast does.
-            given = sum(each.size for each in inputs if each is not None)
+            given = sum({id(each): each.size for each in inputs if each is not None}.values())
             return self.node.host.work_of(inputs) <= max(given, MAX_HOST_ELEMENTS)
         return not self._is_heavy(context, inputs)
 

@@ -10,7 +10,7 @@ from onnx.backend import base
 from hfkernels._api.graph_breaks import breaks_torch_graphs
 from hfkernels._errors import DeviceError, InputError
 from hfkernels._gpu import open_device
-from hfkernels.onnx._files import Model, ModelFiles, UnreadableFileError
+from hfkernels.onnx._files import Model, ModelFiles, UnreadableFileError, within_memory
 from hfkernels.onnx._session import Outputs, Session, placed_model
 from hfkernels.onnx._sources import KernelSource, parse_options
 
@@ -45,7 +45,8 @@ class Backend(base.Backend):
             array([2., 4.], dtype=float32)
         """
         settings = parse_options(options)
-        return Session(ModelFiles(model), _adapter(device), settings)
+        with within_memory():
+            return Session(ModelFiles(model), _adapter(device), settings)
 
     @classmethod
     def is_compatible(cls, model: Model, device: Any = "CPU", **options: Any) -> bool:
@@ -61,7 +62,8 @@ class Backend(base.Backend):
         """
         source = KernelSource(parse_options(options), _adapter(device))
         try:
-            placed_model(ModelFiles(model), source)
+            with within_memory():
+                placed_model(ModelFiles(model), source)
         except UnreadableFileError:
             raise
         except InputError:

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -15,12 +16,21 @@ from hfkernels._errors import InputError
 
 Model = onnx.ModelProto | bytes | bytearray | memoryview | str | os.PathLike[str]
 
-#: A few bytes can declare a sparse tensor of any size, so its dense form has a limit: that of a file's dense tensors.
-_MAX_DENSE_BYTES = 2**31
+#: Protobuf's limit on a file. It also holds for a tensor that a few bytes declare, such as a sparse one.
+MAX_BYTES = 2**31
 
 
 class UnreadableFileError(InputError):
-    """A file is missing or closed to us, so nothing is known of the model in it."""
+    """A file is missing, closed to us or too large for our memory, so nothing is known of the model in it."""
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        detail = f": {error}" if str(error) else ""
+        raise UnreadableFileError(f"the model does not fit in this process's memory{detail}") from None
 
 
 class ModelFiles:
@@ -48,6 +58,10 @@ class ModelFiles:
             return self._proto
         assert self._path is not None
         try:
+            if self._path.exists() and not self._path.is_file():
+                raise ValueError(f"{self._path} is not a file")
+            if (size := self._path.stat().st_size) >= MAX_BYTES:
+                raise ValueError(f"it has {size:,} bytes, and from 2 GiB on, weights must be saved as external data")
             contents = self._read(self._path)
         except (OSError, ValueError) as error:
             raise UnreadableFileError(f"cannot read the model: {error}") from error
@@ -123,7 +137,7 @@ class ModelFiles:
         self._inline(sparse.indices)
         try:
             values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
-            if math.prod(sparse.dims) * values.itemsize >= _MAX_DENSE_BYTES:
+            if math.prod(sparse.dims) * values.itemsize >= MAX_BYTES:
                 raise ValueError(f"its shape, {list(sparse.dims)}, takes 2 GiB or more")
             dense = np.zeros(tuple(sparse.dims), values.dtype)
             position = tuple(indices.T) if indices.ndim == 2 else np.unravel_index(indices, dense.shape)

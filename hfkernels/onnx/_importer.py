@@ -240,6 +240,8 @@ class Importer:
             return self._expanded(node, definition, model, label)
         else:
             made = self._on_kernel(node, made, found, has_schema=schema is not None)
+        if not (made.varies or made.compute):
+            _weights.check_host_work(node)
         if keeps_small and made.compute:
             return [replace(made, varies=True, packs=(0,))]
         made.host = None if made.op_id in self._source.supplied else numpy_compute(node)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import onnx
@@ -16,7 +17,10 @@ from hfkernels._plan.onnx_inference import MAX_VALUE_ELEMENTS
 
 #: Before this opset, ops broadcast by rules of their own. ONNX's converter upgrades such models.
 _OLDEST_OPSET = 7
+#: Functions that each call the next twice make a graph of any size from a small file.
+_MAX_INLINED_NODES = 1 << 18
 _ONNX_ERRORS = (
+    ir.passes.InvariantError,
     onnx.checker.ValidationError,
     onnx.shape_inference.InferenceError,
     onnx.version_converter.ConvertError,
@@ -55,11 +59,24 @@ def read_model(
             if weights and value.name and value.name in weights:
                 value.const_value = weights[value.name]
                 model.graph.register_initializer(value)
+        _check_functions(model)
         passes.InlinePass(lambda function: _op_id(function.domain, function.name) not in kept_functions)(model)
         passes.TopologicalSortPass()(model)
         passes.RemoveInitializersFromInputsPass()(model)
         passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=MAX_VALUE_ELEMENTS + 1)(model)
         return _with_types(model)
+
+
+def _check_functions(model: ir.Model) -> None:
+    ops = {key: [node.op_identifier() for node in each.all_nodes()] for key, each in model.functions.items()}
+    sizes: dict[ir.OperatorIdentifier, int] = {}
+    try:
+        for key in filter(ops.__contains__, TopologicalSorter(ops).static_order()):
+            sizes[key] = sum(1 + sizes.get(op, 0) for op in ops[key])
+    except CycleError as error:
+        raise ValueError(f"its function {error.args[1][0][1]!r} calls itself") from None
+    if sum(sizes.get(node.op_identifier(), 0) for node in model.graph.all_nodes()) > _MAX_INLINED_NODES:
+        raise ValueError(f"its functions expand to more than {_MAX_INLINED_NODES:,} nodes")
 
 
 def _with_types(model: ir.Model) -> ir.Model:
@@ -128,7 +145,19 @@ def attributes_of(node: ir.Node) -> dict[str, Any]:
 
 def array_of(tensor: ir.TensorProtocol) -> Array:
     with as_input_error(f"cannot read the model's tensor {tensor.name!r}"):
+        if isinstance(tensor, ir.serde.TensorProtoTensor) and _lacks_data(tensor):
+            raise ValueError(f"it has too little data for its shape, {list(tensor.shape)}")
         return tensor.numpy()
+
+
+def _lacks_data(tensor: ir.serde.TensorProtoTensor) -> bool:
+    """For the cases that onnx-ir would fill with zeros: no data at all, or too few values of under a byte."""
+    proto = tensor.raw
+    lists = proto.float_data, proto.int32_data, proto.int64_data, proto.uint64_data, proto.double_data
+    if not (proto.HasField("raw_data") or any(lists) or proto.string_data):
+        return tensor.size > 0
+    is_narrow = not tensor.dtype.is_string() and tensor.dtype.bitwidth < 8
+    return is_narrow and len(proto.raw_data or proto.int32_data) < tensor.nbytes
 
 
 def dtype_of(value: ir.Value | None) -> str | None:

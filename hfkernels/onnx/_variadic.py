@@ -13,6 +13,7 @@ from hfkernels.onnx._views import as_sequence, integers, position_of, reshaped, 
 
 #: Ops whose operands may be combined in groups, and those results again.
 ASSOCIATIVE = frozenset(f"ai.onnx.{name}" for name in ("Concat", "Max", "Min", "Sum"))
+_MAX_SEQUENCE = 1 << 16
 
 
 def combined(kernel: OpKernel, context: Context, operands: Sequence[Value], **attributes: Any) -> Value:
@@ -66,6 +67,8 @@ def split_to_sequence(
     if sizes is None or not sizes.ndim:
         if (each := listed[0]) < 1:
             raise InputError(f"split must be positive, not {each}")
+        if extent > each * _MAX_SEQUENCE:
+            raise InputError(f"it would make {-(-extent // each):,} tensors; the limit is {_MAX_SEQUENCE:,}")
         listed = [min(each, extent - start) for start in range(0, extent, each)]
     parts = cut(split, context, x, listed, axis)
     if sizes is None and not keepdims:

@@ -15,6 +15,7 @@ from hfkernels.onnx._views import position_of
 
 #: A constant of up to this many values, such as a bias, is not worth a dispatch on every run.
 _MAX_WIDENED = 4096
+_MAX_MADE_ON_HOST = 1 << 27
 _WIDENINGS = {(narrow, wide) for narrow in ("int8", "uint8") for wide in ("float16", "float32")} | {
     ("float16", "float32")
 }
@@ -44,6 +45,17 @@ def widens_a_weight(node: ir.Node, largest_binding: float) -> bool:
     weight, result = node.inputs[0], node.outputs[0]
     size = math.prod(static_shape(weight) or ())
     return (dtype_of(weight), dtype_of(result)) in _WIDENINGS and _MAX_WIDENED < size <= largest_binding // 4
+
+
+def check_host_work(node: ir.Node) -> None:
+    """Refuse a node without a kernel that makes a huge constant of small ones. No device limit would stop it."""
+    shapes = [static_shape(value) for value in node.inputs if value is not None]
+    given = sum(math.prod(shape) for shape in shapes if shape is not None)
+    for shape in filter(None, map(static_shape, node.outputs)):
+        if None not in shapes and math.prod(shape) > max(given, _MAX_MADE_ON_HOST):
+            raise InputError(
+                f"the host would make a tensor of shape {list(shape)}, and its limit is {_MAX_MADE_ON_HOST:,} values"
+            )
 
 
 def in_parts(node: ir.Node, position: int, whole: Compute, kernel_of: Callable[[str], OpKernel]) -> Compute:

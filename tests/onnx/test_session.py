@@ -109,8 +109,8 @@ def test_an_op_of_onnx_runtime_is_mapped_by_position():
     }"""
     model, feeds = with_domain(parse_model(text), "com.microsoft"), {"x": X[None], "bias": sample(1, 2, 3, 3)}
     assert_close(run_model(model, feeds).y, onnx_runtime(model, feeds)[0])
-    model.graph.node[0].input.append("bias")
-    with pytest.raises(hfkernels.onnx.UnsupportedModelError, match="has no place for input 6"):
+    model.graph.node[0].input.extend(["", "", "bias"])
+    with pytest.raises(hfkernels.onnx.UnsupportedModelError, match="has no place for input 8"):
         prepare(model)
 
 
