@@ -19,6 +19,8 @@ PADDED_BYTES = 64
 _IDLE_SLACK = 32 << 20
 #: After a wait, the pool keeps idle buffers of the sizes last used, plus up to this much of other sizes.
 _IDLE_LIMIT = 1 << 30
+#: Idle buffers of a size that nobody took during so many waits are dropped, down to the slack.
+_WAITS_PER_SWEEP = 32
 #: wgpu packs buffers into blocks of up to this size. A larger buffer gets its own block, so we round its size up less.
 _LARGEST_BLOCK = 256 << 20
 
@@ -96,6 +98,8 @@ class DevicePool(Pool):
         self._owned: set[Buffer] = set()
         self._taken_before: set[int] = set()
         self._dropped_sizes: set[int] = set()
+        self._taken_since_sweep: set[int] = set()
+        self._waits = 0
         #: For `take_unused`, by size class: the buffers that no queued command uses, and those that one still may.
         self._unused: defaultdict[int, list[Buffer]] = defaultdict(list)
         self._cooling: defaultdict[int, list[Buffer]] = defaultdict(list)
@@ -142,6 +146,12 @@ class DevicePool(Pool):
         """Trim all but the sizes in use. Otherwise a loop that waits on a huge tensor would allocate it each time."""
         self._taken, self._taken_before = set(), self._taken or self._taken_before
         self.trim(sparing=self._taken_before)
+        self._taken_since_sweep |= self._taken_before
+        self._waits += 1
+        if self._waits % _WAITS_PER_SWEEP == 0:
+            # Such as the caches that a text has outgrown. A size that came back after a drop will come back again.
+            self.trim(_IDLE_SLACK, sparing=self._taken_since_sweep | self._dropped_sizes)
+            self._taken_since_sweep = set()
 
     def _create(self, size: int) -> Buffer:
         # A loop may alternate between buffer sizes. If a size is asked for again after we dropped it, allow more idle

@@ -145,6 +145,17 @@ def test_a_loop_that_waits_keeps_its_buffers_however_large_and_then_lets_them_go
     assert memory.idle_bytes < 1 << 20
 
 
+def test_a_size_that_is_out_of_use_is_dropped_in_the_end(monkeypatch):
+    pool = DevicePool(open_device().driver, 1 << 20, lambda dropped: None)
+    monkeypatch.setattr("hfkernels._gpu.memory._IDLE_SLACK", 0)
+    pool.take(1024), pool.take(8192)
+    for _ in range(64):
+        assert pool.total_bytes == 8192 + 1024
+        pool.take(1024)
+        pool.trim_after_wait()
+    assert pool.total_bytes == 1024
+
+
 def test_large_sizes_that_take_turns_stop_being_allocated(monkeypatch):
     def cycle():
         for mebibytes in (40, 48, 56):
