@@ -85,8 +85,10 @@ class Chained(NamedTuple):
     @property
     def fits(self) -> bool:
         """Whether one shader can bind and hold all of it."""
+        if len(self.links) > _MAX_LINKS:
+            return False
         if self.product is None:
-            return len(self.operands) <= _MAX_INPUTS and len(self.links) <= _MAX_LINKS
+            return len(self.operands) <= _MAX_INPUTS
         links = [link for unit in self.links if (link := unit.link)]
         is_short = sum(len(link.wgsl) for link in links) <= _MAX_EPILOGUE_CHARACTERS and links[-1].dtype != "int64"
         return is_short and len(self.operands) + len(self.product.inputs) <= _MAX_INPUTS

@@ -60,6 +60,14 @@ def test_built_ins_fill_what_an_organisation_lacks_if_asked(hub):
         prepare(model, fill_with_builtins=True)
 
 
+def test_a_kernel_of_the_hub_joins_no_chain_and_takes_none(hub):
+    body = "p = MatMul(x, w) n = Neg(p) r = Relu(n) s = Add(r, b) y = Tanh(s)"
+    model = parse_model(f"(float[n, 4] x) => (y) {{ {body} }}", w=WEIGHT, b=BIAS)
+    session = prepare(model, fill_with_builtins=True, **from_acme(hub))
+    assert [step.op_id.rpartition(".")[2] for step in session.explain(X).steps] == ["MatMul", "Chain", "Add", "Tanh"]
+    assert_close(session.run(X).y, np.tanh(np.maximum(-X @ WEIGHT, 0) + BIAS))
+
+
 def test_what_no_feed_reaches_is_folded_without_the_organisation(hub):
     model = parse_model("(float[8] x) => (y) { wave = Sin(b) y = Add(x, wave) }", b=BIAS)
     assert_close(run_model(model, BIAS, **from_acme(hub)).y, BIAS + np.sin(BIAS))
