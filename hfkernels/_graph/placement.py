@@ -1,7 +1,7 @@
 """Where and when each node runs, and what keeps a graph from running. This needs no device."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import NamedTuple
 
 from hfkernels._errors import InputError
@@ -85,7 +85,7 @@ class _Placer:
                 steps[name] = ReadBack(name, _host_copy(name))
             return _host_copy(name)
 
-        for node in nodes:
+        for node in _with_weights_late(nodes, self.varying):
             if node in on_host and node.compute is None and node.has_lists:
                 # Kernels may go on from its outputs, so they keep their names.
                 steps[node] = ListStep(node, When.EAGER, list(map(host_name, node.inputs)), node.outputs)
@@ -142,6 +142,31 @@ class _Placer:
         if not node.varies:
             return FixedStep(node, When.ONCE, inputs, node.outputs)
         return NodeStep(node, When.EAGER if node.is_eager else When.REPLAYED, inputs, node.outputs)
+
+
+def _with_weights_late(nodes: Sequence[Node], varying: Set[str]) -> Iterator[Node]:
+    """A node that works on weights alone in every run waits for its first reader, so that few results exist at once."""
+    waiting: dict[str, Node] = {}
+    order = {node: at for at, node in enumerate(nodes)}
+
+    def released(names: Iterable[str]) -> list[Node]:
+        found, wanted = [], list(names)
+        while wanted:
+            if maker := waiting.get(wanted.pop()):
+                found.append(maker)
+                wanted += maker.inputs
+                for name in maker.outputs:
+                    waiting.pop(name, None)
+        return sorted(found, key=order.__getitem__)
+
+    for node in nodes:
+        is_plain = node.varies and not (node.control or node.is_eager)
+        if is_plain and all(name in waiting or name not in varying for name in node.inputs):
+            waiting.update(dict.fromkeys(filter(None, node.outputs), node))
+        else:
+            yield from released(node.all_inputs() if waiting else ())
+            yield node
+    yield from released(waiting)
 
 
 def _host_copy(name: str) -> str:

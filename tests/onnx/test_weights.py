@@ -161,3 +161,16 @@ def test_intermediates_that_grow_along_a_model_leave_no_idle_buffers():
     before = pool.total_bytes
     assert session.run(x).y == x.max()
     assert pool.total_bytes - before <= 1.1 * (256 + 128) * x.nbytes
+
+
+def test_each_weight_is_widened_only_when_it_is_needed():
+    """ONNX Runtime's quantiser puts the DequantizeLinear of every weight at the start of the graph."""
+    weights = {f"q{at}": sample(128, 128, dtype="int8", seed=at) for at in range(12)}
+    widened = " ".join(f"d{at} = DequantizeLinear(q{at}, scale) w{at} = Transpose(d{at})" for at in range(12))
+    layers = " ".join(f"x{at + 1} = MatMul(x{at}, w{at})" for at in range(12))
+    model = parse_model(f"(float[1, 128] x0) => (x12) {{ {widened} {layers} }}", scale=np.float32(1e-3), **weights)
+    session, x = prepare(model), sample(1, 128)
+    gc.collect()
+    before = bytes_in_use()
+    assert_close(session.run(x)[0], onnx_runtime(model, {"x0": x})[0], tolerance=1e-4)
+    assert bytes_in_use() - before <= 3 * 4 * 128 * 128
