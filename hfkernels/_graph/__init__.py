@@ -7,7 +7,7 @@ graph, and needs no device. `Executable` then folds its constants, uploads its w
 from hfkernels._graph.context import Context, Store
 from hfkernels._graph.control import Branch, Loop
 from hfkernels._graph.executable import Executable
-from hfkernels._graph.graph import TENSOR_TYPES, Compute, Fusion, Graph, HostCompute, Node, Use, Value
+from hfkernels._graph.graph import TENSOR_TYPES, Compute, Fusion, Graph, HostCompute, Node, Use, Value, collector_paused
 from hfkernels._graph.growth import reshaped_for_reading
 from hfkernels._graph.journal import StepReport
 from hfkernels._graph.placement import Obstacle, Placed, UnsupportedModelError, oversized_weight, place
@@ -30,6 +30,7 @@ __all__ = [
     "UnsupportedModelError",
     "Use",
     "Value",
+    "collector_paused",
     "oversized_weight",
     "place",
     "reshaped_for_reading",

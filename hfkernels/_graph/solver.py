@@ -15,7 +15,7 @@ import numpy as np
 from hfkernels._api.tensor import Tensor, device_layout_of
 from hfkernels._graph.context import Context, Store
 from hfkernels._graph.fragment import Fragment, fragment_of, key_of
-from hfkernels._graph.graph import Value, leaves
+from hfkernels._graph.graph import Value, collector_paused, leaves
 from hfkernels._graph.steps import Step
 from hfkernels._plan.onnx_inference import MAX_VALUE_ELEMENTS
 
@@ -132,6 +132,7 @@ class Solver:
                     return None
         return solution
 
+    @collector_paused()
     def _from_scratch(self, inputs: Sequence[Value], input_keys: Sequence[Hashable]) -> Solution:
         solution = Solution(partition := Partition(), [], [], [])
         registers, keys = partition.registers, solution.keys

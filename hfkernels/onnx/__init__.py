@@ -2,8 +2,11 @@
 
 try:
     from hfkernels._graph import UnsupportedModelError
-    from hfkernels.onnx._backend import Backend as _Backend
-    from hfkernels.onnx._session import Session
+    from hfkernels._graph import collector_paused as _collector_paused
+
+    with _collector_paused():
+        from hfkernels.onnx._backend import Backend as _Backend
+        from hfkernels.onnx._session import Session
 except ModuleNotFoundError as error:
     error.add_note("hfkernels.onnx needs its extra: pip install 'hfkernels[onnx]'")
     raise

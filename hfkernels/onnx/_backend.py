@@ -10,6 +10,7 @@ from onnx.backend import base
 from hfkernels._api.graph_breaks import breaks_torch_graphs
 from hfkernels._errors import DeviceError, InputError
 from hfkernels._gpu import open_device
+from hfkernels._graph import collector_paused
 from hfkernels.onnx._files import Model, ModelFiles, UnreadableFileError, within_memory
 from hfkernels.onnx._session import Outputs, Session, placed_model
 from hfkernels.onnx._sources import KernelSource, parse_options
@@ -45,7 +46,7 @@ class Backend(base.Backend):
             array([2., 4.], dtype=float32)
         """
         settings = parse_options(options)
-        with within_memory():
+        with within_memory(), collector_paused():
             return Session(ModelFiles(model), _adapter(device), settings)
 
     @classmethod

@@ -1,5 +1,6 @@
 """The forms that a model comes in: bytes, files with external data, sparse tensors, and odd opsets."""
 
+import gc
 import os
 import pickle
 
@@ -121,3 +122,14 @@ def test_an_opset_from_before_numpys_broadcasting():
         "(float[2, 3] x) => (float[2, 3] y) { y = Add <broadcast = 1, axis = 0> (x, w) }", 6, w=sample(2)
     )
     assert_same(run_model(model, sample(2, 3)).y, sample(2, 3) + sample(2)[:, None])
+
+
+@pytest.mark.parametrize("is_enabled", [False, True])
+def test_the_garbage_collector_is_left_as_it_was(is_enabled):
+    try:
+        (gc.enable if is_enabled else gc.disable)()
+        with pytest.raises(InputError):
+            prepare(b"not a model")
+        assert gc.isenabled() == is_enabled
+    finally:
+        gc.enable()
