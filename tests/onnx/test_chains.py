@@ -225,6 +225,15 @@ def test_a_float16_product_takes_a_chain_and_a_cast():
     assert_close(session.run([x])[0], onnx_runtime(model, {"x": x})[0], tolerance=4e-3)
 
 
+@pytest.mark.parametrize("product", ["MatMul", "Conv"])
+def test_a_float16_product_is_rounded_before_its_chain(product):
+    x, w = np.float16([6e4, -6e4, 1.001, 1e-6]).reshape(4, 1, 1), np.float16([[[3.003]]])
+    session = hfkernels.onnx.prepare(model_of(f"p = {product}(x, w) y = Cast <to = 1> (p)", {"x": x}, w=w))
+    assert kernels_of(session, [x]) == [product]
+    with np.errstate(over="ignore"):
+        assert_same(session.run([x])[0], np.float32(x * w))
+
+
 def test_an_integer_product_is_scaled_as_it_is_stored():
     body = "p = MatMulInteger(x, w, zero) f = Cast <to = 1> (p) t = Mul(scale, own) s = Mul(f, t) y = Add(s, b)"
     feeds = {"x": sample(2, 3, 8, dtype="uint8"), "zero": np.array(7, np.uint8), "scale": np.array(0.01, np.float32)}
