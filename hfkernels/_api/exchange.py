@@ -11,8 +11,8 @@ from hfkernels._api.arrays import Array
 #: DLPack's code for host memory, and the device's number.
 DLPACK_HOST = (1, 0)
 _DLPACK_BFLOAT = 4
-#: NumPy's functions that subscript their first argument as it is, and so would return a `Tensor`.
-_SUBSCRIPTING = frozenset({np.flip, np.rollaxis, np.take_along_axis, np.trim_zeros})
+#: NumPy's functions that subscript an argument as it is, and so would go on with a `Tensor`.
+_SUBSCRIPTING = frozenset({np.flip, np.histogramdd, np.rollaxis, np.take_along_axis, np.trim_zeros})
 
 
 class _Head(ctypes.Structure):
@@ -49,7 +49,17 @@ def numpy_function(
         for each in types
     ):
         return NotImplemented
+    if function is np.histogramdd:
+        args, named = _with_shared_edges(own, *args, **named)
     if function in _SUBSCRIPTING:
         args = tuple(np.asarray(each) if isinstance(each, own) else each for each in args)
         named = {name: np.asarray(each) if isinstance(each, own) else each for name, each in named.items()}
     return np.empty(0).__array_function__(function, (np.ndarray,), args, named)
+
+
+def _with_shared_edges(own: type, sample: Any, bins: Any = 10, *args: Any, **named: Any) -> tuple[Any, Any]:
+    """Released programs give `histogramdd` a `Tensor` as the edges of every axis. It had no length then."""
+    if isinstance(bins, own) and np.ndim(bins) == 1:
+        is_matrix = len(getattr(sample, "shape", ())) == 2
+        bins = [np.asarray(bins)] * (sample.shape[1] if is_matrix else len(np.atleast_2d(sample)))
+    return (sample, bins, *args), named

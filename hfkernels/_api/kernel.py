@@ -168,7 +168,12 @@ class Kernel:
             >>> explanation.plan.outputs["output"].shape
             (3,)
         """
-        return self._operator.explain(parse_arguments(self._contract, inputs, attrs, outputs, tunables, variant))
+        arguments = parse_arguments(self._contract, inputs, attrs, outputs, tunables, variant)
+        try:
+            return self._operator.explain(arguments)
+        except InputError as error:
+            self._advise_cast(error, inputs)
+            raise
 
     def bind(
         self,
@@ -229,8 +234,11 @@ class Kernel:
         try:
             return self._operator.prepare(arguments)
         except InputError as error:
-            advise_cast(error, {self._contract.input_name(name): each for name, each in given.items()})
+            self._advise_cast(error, given)
             raise
+
+    def _advise_cast(self, error: InputError, given: Mapping[str, Any]) -> None:
+        advise_cast(error, {self._contract.input_name(name): each for name, each in given.items()})
 
     def _keep_mixed_call(
         self, key: _Key | None, prepared: PreparedCall, values: list[Any], inputs: Mapping[str, Any]

@@ -203,6 +203,9 @@ def compute(ufunc: np.ufunc, *operands: Tensor | bool | int | float, into: Tenso
     function, stand_ins = _ARITHMETIC[ufunc.__name__]
     given: list[Any] = [each.dtype if isinstance(each, Tensor) else type(each) for each in operands]
     dtype = _result_dtype(ufunc, *given)
+    if ufunc is np.power and given[1] is int and operands[1] == 2:
+        # NumPy's operator squares instead, which widens bool less.
+        dtype = _result_dtype(np.square, given[0])
     if into is not None and not np.can_cast(dtype, into.dtype, "same_kind"):
         raise WrongTypeError(f"the {dtype} result of {ufunc.__name__} cannot be written into a tensor of {into.dtype}")
     if ufunc is np.power and "int" in dtype and isinstance(exponent := operands[1], int) and exponent < 0:

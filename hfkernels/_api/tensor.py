@@ -45,6 +45,9 @@ def _operator(ufunc: np.ufunc, *, reflected: bool = False, in_place: bool = Fals
     def method(self: Tensor, other: Any) -> Any:
         from hfkernels._api.operations import compute
 
+        if hasattr(other, "__torch_function__"):
+            advice = "convert one with hfkernels.tensor() or torch.from_dlpack()"
+            raise WrongTypeError(f"a Tensor of hfkernels and one of torch cannot be operands together: {advice}")
         # NumPy's arrays and scalars are left to NumPy, which reads the tensor.
         if not isinstance(other, Tensor) and type(other) not in UNTYPED:
             return NotImplemented

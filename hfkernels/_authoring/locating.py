@@ -8,7 +8,7 @@ from pathlib import Path
 from hfkernels._api.kernel import Kernel
 from hfkernels._artifact import KernelFiles, builtin_folder, is_source_folder, local_override, read_local
 from hfkernels._contract import Contract, load_contract
-from hfkernels._errors import InputError, KernelNotFoundError
+from hfkernels._errors import HubError, InputError, KernelNotFoundError
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,8 +77,11 @@ def locate(name: str | os.PathLike[str], access: HubAccess = DEFAULT_ACCESS, *, 
         return Located(folder)
     try:
         return _fetch(repo_id, revision if at else None, access, with_cases)
-    except KernelNotFoundError as error:
-        raise KernelNotFoundError(str(error) if at else f"{name} is not a folder, and {error}") from None
+    except (KernelNotFoundError, HubError) as error:
+        if not at:
+            # It may as well be a mistyped path, and then the Hub's trouble is not the cause.
+            error.args = (f"{name} is not a folder, and as a repo id: {error}",)
+        raise
 
 
 def _fetch(repo_id: str, revision: str | None, access: HubAccess, with_cases: bool) -> Located:

@@ -212,6 +212,7 @@ def test_unary_operators_and_products(dtype):
     array = np.array([[-128, 0, 100], [3, -1, 0]]).astype(dtype)
     for name in ("neg", "pos", "abs"):
         agrees(name, array)
+    agrees("pow", array, 2)
     agrees("matmul", array, array.T)
     agrees("matmul", array[0], array[1])
 

@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -123,6 +124,15 @@ def test_numpy_keeps_returning_numpy(function):
     assert_same(got, function(X.copy()))
 
 
+def test_a_tensor_of_bins_is_the_edges_of_every_axis_as_in_the_first_release():
+    points, edges = X.T[:, ::-1] % 4, np.float32([0, 3])
+    want = np.histogramdd(points, [edges, edges])[0]
+    for sample in (points, tensor(points), list(points.T)):
+        assert_same(np.histogramdd(sample, tensor(edges))[0], want)
+    assert_same(np.histogram2d(*points.T, bins=tensor(edges))[0], want)
+    assert_same(np.histogramdd(X[0], bins=tensor(edges))[0], np.histogramdd(X[0], [edges])[0])
+
+
 def test_numpy_reads_nothing_to_tell_a_shape():
     replay = record(lambda x: x.reshape(np.size(x), np.ndim(x) - np.shape(x)[0] + 1), zeros(X.shape))
     assert replay(X).shape == (6, 1)
@@ -145,6 +155,12 @@ def test_torch_takes_every_dtype_and_names_it(torch, dtype):
     got.zero_()
     assert resident.tolist() == want.tolist()
     assert zeros(1, want.dtype).dtype.name == zeros(1).astype(want.dtype).dtype.name == dtype
+
+
+def test_arithmetic_with_a_torch_tensor_says_how_to_convert(torch):
+    for operands in [(tensor(X), torch.tensor(X)), (torch.tensor(X), tensor(X))]:
+        with pytest.raises(TypeError, match=r"hfkernels\.tensor\(\) or torch\.from_dlpack"):
+            operator.add(*operands)
 
 
 def test_a_torch_dtype_describes_an_output_or_is_refused_by_name(torch, axpy):
@@ -174,6 +190,8 @@ def test_the_cast_that_an_error_advises_works_on_the_object_given(kind, dtype, a
     with pytest.raises(InputError) as caught:
         axpy(X, given)
     advice = str(caught.value).rpartition(" with ")[2]
+    with pytest.raises(InputError, match=re.escape(advice)):
+        axpy.explain({"x": X, "z": given})
     fixed = eval(f"given{advice}" if advice[0] == "." else advice.replace("...", "given"), globals(), locals())
     assert axpy(X, fixed).tolist() == (2 * X).tolist()
 

@@ -58,6 +58,11 @@ def test_a_kernel_that_is_not_there(starter, hub, kernel, said):
     assert said in cli("info", kernel, *hub.options, status=1).stderr
 
 
+def test_a_mistyped_path_is_not_blamed_on_the_hub(hub):
+    hub.fail(400, times=None)
+    assert "kernels/Sclae is not a folder" in cli("info", "kernels/Sclae", *hub.options, status=1).stderr
+
+
 @pytest.mark.parametrize(
     ("error", "status", "said"),
     [(KeyboardInterrupt, 130, "interrupted"), (MemoryError, 1, "out of memory"), (KeyError, 1, "HFKERNELS_TRACEBACK")],
