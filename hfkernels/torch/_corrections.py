@@ -3,13 +3,14 @@
 A function here that returns `NotImplemented` leaves the call to the exporter.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._decomp import decompositions
 
 aten = torch.ops.aten
 
@@ -27,6 +28,31 @@ def _attention(
     if dropout or not q.ndim == k.ndim == v.ndim == 4:
         return aten._scaled_dot_product_attention_math(q, k, v, mask, dropout, causal, **named)[0]
     return NotImplemented
+
+
+def _instance_norm(*args: Any) -> Any:
+    """The exporter would leave the running statistics as they were."""
+    _, _, _, running_mean, _, uses_input, *_ = args
+    if running_mean is None or not uses_input:
+        return NotImplemented
+    return aten.instance_norm.default._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *args)
+
+
+def _lstm(x: Tensor, state: Sequence[Tensor], *rest: Any) -> Any:
+    """ONNX's LSTM has no projection, so such a one is unrolled."""
+    return NotImplemented if state[0].shape[2] == state[1].shape[2] else decompositions.lstm_impl(x, state, *rest)
+
+
+def _blank_beside(x: Tensor, shape: Sequence[int], *, dtype: Any = None, **_: Any) -> Tensor:
+    """It needs nothing of `x` but its dtype, so torch can fill it with noise before the GPU runs."""
+    return torch.empty(shape, dtype=dtype or x.dtype)
+
+
+def _clamp(x: Tensor, low: Any = None, high: Any = None) -> Any:
+    """The exporter fails where it must promote one bound and not the other, as in `x.clamp(0, 0.5)`."""
+    if low is None or high is None or type(low) is type(high):
+        return NotImplemented
+    return x.clamp_min(low).clamp_max(high)
 
 
 def _noise_like(draw: Callable[..., Tensor], x: Tensor, *limits: int, dtype: Any = None, **_: Any) -> Tensor:
@@ -83,23 +109,89 @@ def _sum(a: Tensor, b: Any, *, alpha: Any = 1) -> Any:
     return a | b if is_logical else NotImplemented
 
 
+def _log1p(x: Tensor) -> Tensor:
+    """The exporter's `log(1 + x)` loses a small `x`. Near 0 this sums the series of `2 atanh(x / (2 + x))`."""
+    ratio = x / (x + 2.0)
+    series = _polynomial(ratio * ratio, [2 / n for n in (1, 3, 5, 7, 9)])
+    return torch.where(x.abs() < 0.25, ratio * series, (x + 1.0).log())
+
+
+def _expm1(x: Tensor) -> Tensor:
+    """The exporter's `exp(x) - 1` loses a small `x` too."""
+    series = _polynomial(x, [1 / math.factorial(n) for n in range(1, 8)])
+    return torch.where(x.abs() < 0.35, x * series, x.exp() - 1)
+
+
+def _polynomial(x: Tensor, rising_coefficients: Sequence[float]) -> Any:
+    total: Any = rising_coefficients[-1]
+    for coefficient in rising_coefficients[-2::-1]:
+        total = x * total + coefficient
+    return total
+
+
+def _sign(x: Tensor) -> Any:
+    """That of NaN is 0 in torch, and NaN in ONNX."""
+    return (x > 0).to(x.dtype) - (x < 0).to(x.dtype) if x.is_floating_point() else NotImplemented
+
+
+def _summed_products(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    return NotImplemented if beta else torch.bmm(a, b).sum(0, dtype=a.dtype) * alpha
+
+
+def _joined(op: Any, parts: Sequence[Tensor], axis: int = 0) -> Any:
+    """torch promotes the parts, and `cat` skips one of shape [0] whatever the rank of the others."""
+    dtype = functools.reduce(torch.promote_types, [each.dtype for each in parts])
+    rank = max(each.ndim for each in parts)
+    kept = [each for each in parts if each.ndim == rank]
+    if len(kept) == len(parts) and all(each.dtype is dtype for each in parts):
+        return NotImplemented
+    return op([each.to(dtype) for each in kept], axis)
+
+
+def _scaled(op: Any, x: Any, number: Any) -> Any:
+    """The exporter would round the number to float16 first, even to 0 or infinity."""
+    is_half, limits = getattr(x, "dtype", None) is torch.float16, torch.finfo(torch.float16)
+    if is_half and isinstance(number, int | float) and number and not limits.tiny <= abs(number) <= limits.max:
+        return op(x.float(), number).half()
+    return NotImplemented
+
+
+def _rounded(x: Tensor) -> Any:
+    return NotImplemented if x.is_floating_point() else x.clone()
+
+
+def _running_log_sum(x: Tensor, axis: int) -> Tensor:
+    """The exporter shifts a row by its maximum, so its early sums vanish. This doubles the span that each covers."""
+    x, span = x.clone(), 1
+    while x.ndim and (rest := x.shape[axis] - span) > 0:
+        sums = torch.logaddexp(x.narrow(axis, 0, rest), x.narrow(axis, span, rest))
+        x, span = torch.cat([x.narrow(axis, 0, span), sums], axis), span * 2
+    return x
+
+
 def _distances(a: Tensor, b: Tensor, p: float, mode: int | None) -> Any:
     return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
 
 
 def _each(function: Callable[..., Any], *ops: object) -> dict[object, Callable[..., Any]]:
-    return {op: partial(function, op) for op in ops}
+    return {op: functools.partial(function, op) for op in ops}
 
 
 #: For ops that torch itself defines by other ops.
-COMPOSITES: dict[object, Callable[..., Any]] = {aten.scaled_dot_product_attention.default: _attention}
+COMPOSITES: dict[object, Callable[..., Any]] = {
+    aten.scaled_dot_product_attention.default: _attention,
+    aten.instance_norm.default: _instance_norm,
+    aten.lstm.input: _lstm,
+}
 DECOMPOSITIONS: dict[object, Callable[..., Any]] = {
-    aten.rand_like.default: partial(_noise_like, torch.rand),
-    aten.randn_like.default: partial(_noise_like, torch.randn),
-    aten.randint_like.default: partial(_noise_like, torch.randint),
-    aten.randint_like.low_dtype: partial(_noise_like, torch.randint),
+    aten.rand_like.default: functools.partial(_noise_like, torch.rand),
+    aten.randn_like.default: functools.partial(_noise_like, torch.randn),
+    aten.randint_like.default: functools.partial(_noise_like, torch.randint),
+    aten.randint_like.low_dtype: functools.partial(_noise_like, torch.randint),
     aten.normal.Tensor_float: lambda mean, std=1, **_: mean + torch.randn(mean.shape, dtype=mean.dtype) * std,
     aten.native_dropout.default: _dropout,
+    aten.new_empty.default: _blank_beside,
+    aten.clamp.default: _clamp,
     **_each(_scatter, aten.scatter.src, aten.scatter_add.default, aten.scatter_reduce.two),
     aten.scatter.reduce: _scatter_combining,
     aten.index_reduce.default: _index_reduce,
@@ -108,13 +200,29 @@ DECOMPOSITIONS: dict[object, Callable[..., Any]] = {
     **_each(_position_of_extreme, aten.argmax.default, aten.argmin.default),
     aten.sort.stable: lambda x, *, stable, dim=-1, descending=False: aten.sort.default(x, dim, descending),
     aten.add.Tensor: _sum,
+    aten.log1p.default: _log1p,
+    aten.expm1.default: _expm1,
+    aten.sign.default: _sign,
+    aten.logcumsumexp.default: _running_log_sum,
+    **dict.fromkeys([aten.ceil.default, aten.floor.default, aten.round.default, aten.trunc.default], _rounded),
+    **_each(_scaled, aten.mul.Tensor, aten.div.Tensor),
+    **_each(_joined, aten.cat.default, aten.stack.default),
     aten._cdist_forward.default: _distances,
+    aten.addbmm.default: _summed_products,
 }
-#: torch's own decompositions serve for these. The exporter ignores a batch's statistics, and label smoothing.
+#: torch's own decompositions serve for these.
 TAKEN_APART = {
+    # The exporter ignores a batch's statistics, and label smoothing.
     aten._native_batch_norm_legit_functional.default,
     aten._native_batch_norm_legit.no_stats,
     aten.cross_entropy_loss.default,
+    # Its exponentials overflow.
+    aten.log_sigmoid.default,
+    aten.logaddexp.default,
+    aten.logaddexp2.default,
+    # With `beta=0` the first operand is often uninitialised, and it would let a NaN there through.
+    aten.addmv.default,
+    aten.baddbmm.default,
 }
 
 

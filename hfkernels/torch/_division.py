@@ -12,7 +12,7 @@ from torch._guards import TracingContext
 aten = torch.ops.aten
 _NUMBERS = torch.SymInt, torch.SymFloat, torch.SymBool, int, float
 _CASTS = aten._to_copy.default, torch.ops.prims.convert_element_type.default
-_BLANKS = aten.empty.memory_format, aten.empty_like.default, aten.new_empty.default
+_BLANKS = aten.empty.memory_format, aten.empty_like.default
 
 
 class Division(NamedTuple):

@@ -134,7 +134,32 @@ def to_onnx(module: fx.GraphModule) -> onnx.ModelProto:
     model = _core._exported_program_to_onnx_program(program, registry=_registry()).model
     for node in model.graph.all_nodes():
         node.metadata_props.clear()
+    _widen_bfloat16(model)
     return ir.to_proto(model)
+
+
+def _widen_bfloat16(model: ir.Model) -> None:
+    """WebGPU has no bfloat16, so float32 stands in for it. `_runner` converts what goes in and comes out."""
+    narrow, wide = ir.DataType.BFLOAT16, ir.DataType.FLOAT
+
+    def widened(tensor: Any) -> Any:
+        return ir.Tensor(tensor.numpy().astype("float32"), name=tensor.name) if tensor.dtype == narrow else tensor
+
+    bodies: list[Any] = [*model.graphs(), *model.functions.values()]
+    for body in bodies:
+        values = [*body.inputs, *getattr(body, "initializers", {}).values()]
+        for node in body:
+            values += node.outputs
+            for name, attribute in list(node.attributes.items()):
+                if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+                    node.attributes[name] = ir.AttrTensor(name, widened(attribute.value))
+                elif name in ("to", "dtype") and attribute.value == narrow:
+                    node.attributes[name] = ir.AttrInt64(name, wide)
+        for value in values:
+            if value.const_value is not None:
+                value.const_value = widened(value.const_value)
+            if value.dtype == narrow:
+                value.dtype = wide
 
 
 def _obstacles(graph: Any) -> Iterator[Obstacle]:

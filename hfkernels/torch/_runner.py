@@ -11,7 +11,7 @@ import onnx_ir as ir
 import torch
 from torch import fx
 
-from hfkernels._api.arrays import Array, as_array
+from hfkernels._api.arrays import Array
 from hfkernels._api.tensor import Tensor
 from hfkernels._graph import Executable
 from hfkernels.onnx._files import ModelFiles
@@ -112,7 +112,7 @@ def _lazy(weight: torch.Tensor, dtype: int) -> ir.TensorProtocol:
 
 def _as_feed(value: Any) -> Array:
     if isinstance(value, torch.Tensor):
-        return as_array(value.detach(), "an input") if value.dtype is torch.bfloat16 else value.numpy(force=True)
+        return (value.detach().float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
     return np.array(value, np.float32 if type(value) is float else None)
 
 
@@ -137,11 +137,7 @@ def _hint(number: Any) -> int:
 
 
 def _as_tensor(dtype: torch.dtype, order: list[int] | None, result: Tensor | Array) -> torch.Tensor:
-    array = np.asarray(result)
-    if dtype is torch.bfloat16 and array.dtype.name == "bfloat16":
-        tensor = torch.from_numpy(array.view(np.int16)).view(dtype)
-    else:
-        tensor = torch.from_numpy(array)
+    tensor = torch.from_numpy(np.asarray(result))
     if dtype.is_complex:
         tensor = torch.view_as_complex(tensor)
     if order:

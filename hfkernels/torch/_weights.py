@@ -100,8 +100,9 @@ def _sampled(weight: torch.Tensor, samples: Array) -> tuple[int, bytes]:
 
 
 def copy_of(weight: torch.Tensor) -> Array:
-    """Its contents, read in a way that springs no trap."""
-    return as_array(weight.detach().clone(memory_format=torch.contiguous_format), "a weight")
+    """Its contents, read in a way that springs no trap. bfloat16 comes as float32, as the exported graph has it."""
+    copy = weight.detach().clone(memory_format=torch.contiguous_format)
+    return as_array(copy.float() if copy.dtype is torch.bfloat16 else copy, "a weight")
 
 
 def _digest(array: Array) -> bytes:

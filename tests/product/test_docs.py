@@ -1,6 +1,5 @@
 """The Python in the docs runs, their links lead somewhere, and the demo works."""
 
-import importlib.util
 import re
 import runpy
 from pathlib import Path
@@ -26,14 +25,31 @@ def hub():
         yield hub
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name)
+def needs_torch(snippet):
+    return bool(re.search(r"^import (hfkernels\.)?torch", snippet, re.MULTILINE))
+
+
+def pages_with(is_wanted):
+    pages = [page for page in PAGES if any(map(is_wanted, snippets(page)))]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@pages_with(lambda snippet: not needs_torch(snippet))
 def test_snippets_run(page, hub, tmp_path, monkeypatch):
-    has_torch = importlib.util.find_spec("torch") is not None
-    runnable = [each for each in snippets(page) if has_torch or "import torch" not in each]
+    runnable = [each for each in snippets(page) if not needs_torch(each)]
     monkeypatch.chdir(tmp_path)
     assert run_python("\n".join([*runnable, "print('the end')"]), env=hub.environ).endswith("the end\n")
-    if len(runnable) < len(snippets(page)):
-        pytest.skip("all ran but the snippets that need torch")
+
+
+@pytest.mark.exports
+@pages_with(needs_torch)
+def test_snippets_with_torch_run(page):
+    """In this process, since a new one takes ten seconds to load torch's compiler."""
+    pytest.importorskip("torch").compiler.reset()
+    names = {}
+    for each in snippets(page):
+        imports = re.findall(r"^(?:import|from) .*", each, re.MULTILINE)
+        exec(each if needs_torch(each) else "\n".join(imports), names)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -52,7 +52,7 @@ def assert_as_eager(ours, eager, *inputs, tolerance=1e-4):
     with torch.random.fork_rng():
         expected = eager(*theirs)
     actual = ours(*inputs)
-    torch.testing.assert_close((actual, inputs), (expected, theirs), atol=tolerance, rtol=tolerance)
+    torch.testing.assert_close((actual, inputs), (expected, theirs), atol=tolerance, rtol=tolerance, equal_nan=True)
     return actual, expected
 
 
@@ -169,13 +169,14 @@ def test_training_mode_updates_buffers_and_follows_the_seed():
         def forward(self, x):
             return super().forward(x) + torch.randn_like(x)
 
-    model = Noisy(nn.BatchNorm1d(4), nn.Dropout(0.4))
+    model = Noisy(nn.BatchNorm1d(4), nn.Dropout1d(0.4), nn.InstanceNorm1d(4, track_running_stats=True), nn.Dropout(0.4))
     ours, eager = compiled(model), copy.deepcopy(model)
     for _ in range(3):
-        assert_as_eager(ours, eager, torch.randn(5, 4))
+        assert_as_eager(ours, eager, torch.randn(5, 4, 3))
     torch.testing.assert_close(model.state_dict(), eager.state_dict())
 
 
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
 def test_the_fused_and_recurrent_layers_of_torch():
     class Layers(nn.Module):
         def __init__(self):
@@ -185,10 +186,12 @@ def test_the_fused_and_recurrent_layers_of_torch():
             self.early = nn.TransformerEncoderLayer(8, 2, 12, activation="gelu", batch_first=True, norm_first=True)
             self.attention = nn.MultiheadAttention(8, 2, batch_first=True)
             self.lstm, self.gru = nn.LSTM(8, 4), nn.GRU(8, 4)
+            self.projecting = nn.LSTM(8, 4, proj_size=3)
 
         def forward(self, x, padding, causal):
             attended = self.attention(x, x, x, padding)
-            return self.encoder(x, causal), self.early(x, None, padding), attended, self.lstm(x), self.gru(x)
+            recurrent = self.lstm(x), self.gru(x), self.projecting(x[:1])
+            return self.encoder(x, causal), self.early(x, None, padding), attended, recurrent
 
     model, causal = Layers().eval(), nn.Transformer.generate_square_subsequent_mask(5)
     assert_as_eager(compiled(model), model, torch.randn(2, 5, 8), torch.arange(5) > torch.tensor([[2], [4]]), causal)
@@ -213,11 +216,46 @@ def test_what_the_exporter_gets_wrong_or_refuses():
             x.argmax(keepdim=True),
             at.sort(stable=True, descending=True).indices,
             torch.cdist(x, x + 1),
+            (x.clamp(0, 0.5), at.clamp(1, 2.5), at.ceil()),
+            (torch.cat([x, torch.empty(0)], 1), torch.stack([at, at > 0])),
         )
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "index_reduce.. is in beta")
         assert_as_eager(compiled(function), function, torch.randn(5, 4), torch.tensor([3, 0, 3, 1, 0]))
+
+
+def test_values_that_the_exporters_formulas_lose():
+    def function(small, large, blank, half):
+        rows = large.view(1, 2, 2)
+        return (
+            (small.log1p() / small, small.expm1() / small, blank.sign(), half / 1e5),
+            (F.logsigmoid(large), torch.logaddexp(large, large + 1), torch.logaddexp2(large, -large)),
+            (large[1:].logcumsumexp(0), blank.addmv(rows[0], rows[0, 0], beta=0)),
+            (blank.baddbmm(rows, rows, beta=0), blank.addbmm(rows, rows, beta=0)),
+        )
+
+    small, large = torch.tensor([1e-20, -1e-8, 1e-4, -0.249, 0.251, -0.349, 3]), torch.tensor([2.0, -200, 0.5, 300])
+    inputs = small, large, torch.tensor([torch.nan, -2]), torch.tensor([3e4]).half()
+    assert_as_eager(compiled(function), function, *inputs, tolerance=1e-5)
+
+
+def test_bfloat16_with_tied_weights_and_a_dict_of_outputs():
+    class Tied(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.head = nn.Embedding(9, 4), nn.Linear(4, 9)
+            self.head.weight = self.words.weight
+
+        def forward(self, ids, shift):
+            hidden = self.words(ids) * 0.5 + shift.add_(1) + ids[:, None].to(shift.dtype) / 8
+            return {"logits": F.pad(self.head(hidden), (0, 1), value=2.0), "hidden": hidden.float()}
+
+    model = Tied().bfloat16()
+    ours = compiled(model)
+    for _ in range(4):
+        assert_as_eager(ours, model, torch.tensor([8, 0, 3]), torch.randn(4).bfloat16(), tolerance=0.05)
+        model.words.weight.neg_()
 
 
 def test_forward_works_while_gradients_are_recorded_and_backward_is_an_error():
@@ -240,9 +278,12 @@ def test_forward_works_while_gradients_are_recorded_and_backward_is_an_error():
 @pytest.mark.parametrize(
     ("function", "dtype", "obstacles"),
     [
-        (lambda x: x.cummax(0)[0] + x.lgamma(), torch.float32, "(?s)cummax.*no translation.*lgamma"),
-        (lambda x: F.avg_pool2d(x, 2, divisor_override=3), torch.float32, "divisor_override"),
-        (lambda x: x @ x, torch.bfloat16, "MatMul: a is bfloat16, and the kernel takes float32, float16"),
+        (
+            lambda x: (x.cummax(0)[0], x.lgamma(), F.avg_pool2d(x, 2, divisor_override=3)),
+            torch.float32,
+            "(?s)divisor_override.*cummax.*no translation.*lgamma",
+        ),
+        (lambda x: x @ x, torch.float64, "MatMul: a is float64, and the kernel takes float32, float16"),
     ],
 )
 def test_obstacles_raise_or_leave_the_graph_to_torch(function, dtype, obstacles):

@@ -208,7 +208,9 @@ def test_a_gradient_is_an_error_only_when_it_is_asked_for(backend):
         assert_close(torch.autograd.grad(around.sum(), x)[0], x.argmax(1, True).expand(3, 6).float())
 
 
-def test_no_other_kind_of_derivative_is_a_silent_zero():
+def test_no_other_kind_of_derivative_is_a_silent_zero(monkeypatch):
+    # Otherwise forward mode first compiles TorchScript that it does not need here, which is slow and deprecated.
+    monkeypatch.setenv("PYTORCH_JIT", "0")
     x = rows(2)
     with forward_ad.dual_level(), pytest.raises(KernelError, match="no gradient"):
         RELU(forward_ad.make_dual(x, x))
