@@ -59,7 +59,7 @@ def numpy_function(
 
 def _with_shared_edges(own: type, sample: Any, bins: Any = 10, *args: Any, **named: Any) -> tuple[Any, Any]:
     """Released programs give `histogramdd` a `Tensor` as the edges of every axis. It had no length then."""
-    if isinstance(bins, own) and np.ndim(bins) == 1:
+    if isinstance(bins, own) and np.asarray(bins).ndim == 1:
         is_matrix = len(getattr(sample, "shape", ())) == 2
         bins = [np.asarray(bins)] * (sample.shape[1] if is_matrix else len(np.atleast_2d(sample)))
     return (sample, bins, *args), named

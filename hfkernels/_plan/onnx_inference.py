@@ -74,7 +74,9 @@ def _infer(
     from onnx import checker, helper, numpy_helper, shape_inference
 
     shapes: dict[str, tuple[Any, ...]] = {name: call.shape(name) for name in call.request.inputs}
-    symbols = {f"n{id(n)}": n for shape in shapes.values() for n in shape if by_name and type(n) is Symbol}
+    symbols: dict[str, Any] = {
+        f"n{id(n)}": n for shape in shapes.values() for n in shape if by_name and type(n) is Symbol
+    }
 
     def spelled(shape: Shape) -> list[int | str]:
         return [f"n{id(n)}" if f"n{id(n)}" in symbols else int(n) for n in shape]

@@ -17,7 +17,7 @@ def reading_packed(wgsl: str, binding: int, is_signed: bool) -> str | None:
         with bounded_recursion():
             module = read_within_limits(wgsl).module
             array = next((each for each in module.globals.values() if _is_bound_at(module, each, binding)), None)
-            return array and _rewritten(module, array, is_signed)
+            return _rewritten(module, array, is_signed) if array else None
     except ShaderError:
         # Compiling the shader as it is will report this.
         return None

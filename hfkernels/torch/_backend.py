@@ -98,7 +98,7 @@ def _without_gradients(compiled: _Function, graph: fx.GraphModule) -> _Function:
         results = list(compiled(*args))
         changed = [at for at, version in zip(computed, versions, strict=True) if args[at]._version != version]
         with torch.set_grad_enabled(is_recording):
-            joined = _NoBackward.apply([results[at] for at in tracked], changed, *args)
+            joined = _NoBackward.apply([results[at] for at in tracked], changed, *args)  # type: ignore[no-untyped-call]
         for at, result in zip(tracked, joined, strict=False):
             results[at] = result
         return results

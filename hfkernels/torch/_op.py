@@ -159,7 +159,9 @@ class Op:
             with torch._C._AutoDispatchBelowAutograd():
                 return tuple(self.overload(tensors, *others))
 
-        return list(_NoBackward.apply(self._contract.op_id, run, *given) if is_tracked else run())
+        if not is_tracked:
+            return list(run())
+        return list(_NoBackward.apply(self._contract.op_id, run, *given))  # type: ignore[no-untyped-call]
 
 
 # torch.compile puts calls of these two in its graph unread. The tracers after it see only the op that they call.
