@@ -98,8 +98,8 @@ class PreparedCall:
         #: Inputs that the GPU never reads, such as one that only gives an output's shape.
         self._unread = plan.inputs.keys() - self._in_place.values() - plan.copied
         self._unread -= {binding.resource for dispatch in plan.dispatches for binding in dispatch.bindings}
-        is_direct = not (self._given or self._to_port or on_host)
-        #: The only output, if running `task` on the resident inputs as they are is the whole call.
+        is_direct = not (self._given or self._to_port)
+        #: The only output, if running `task` on the inputs, once they are resident, is the whole call.
         self.direct_output = next(iter(self.outputs.values())) if is_direct and len(self.outputs) == 1 else None
 
     def _adapt(self, name: str, source: Layout | TensorType, *, clamp: bool) -> None:
@@ -154,9 +154,10 @@ class PreparedCall:
             for name, where in self.outputs.items()
         }
 
-    def upload(self, values: Mapping[str, Array]) -> dict[str, Allocation]:
+    def upload(self, values: Mapping[str, Tensor | Array]) -> dict[str, Allocation]:
         """The inputs as their ports store them, for a caller that runs the passes itself. Indices are not checked."""
-        return {name: self._on_device(name, self._checked(name, values[name], False)) for name in self.plan.inputs}
+        names = [name for name in self.plan.inputs if name in values]
+        return {name: self._on_device(name, self._checked(name, values[name], False)) for name in names}
 
     def _checked(self, name: str, value: Tensor | Array, check_indices: bool) -> Tensor | Array:
         if isinstance(value, Tensor):

@@ -14,7 +14,7 @@ from hfkernels._api.graph_breaks import breaks_torch_graphs
 from hfkernels._api.help_text import dtypes_of, help_text, python_signature, signature_of
 from hfkernels._api.operators import Arguments, Operator
 from hfkernels._api.outputs import named_outputs
-from hfkernels._api.tensor import DeviceLayout, Tensor, wrap
+from hfkernels._api.tensor import DeviceLayout, Tensor, allocation_of, wrap
 from hfkernels._api.tuning import tuning_for
 from hfkernels._artifact import KernelFiles
 from hfkernels._contract import load_contract
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from hfkernels._plan import Explanation
 
 _MAX_SHORTCUTS = 512
+_MAX_KEYED_LIST = 16
+_NUMBERS = frozenset({int, float, bool})
 _Key = tuple[object, ...]
 
 
@@ -40,6 +42,18 @@ class _Shortcut(NamedTuple):
     order: list[int]
     output_name: str
     output: DeviceLayout
+
+
+class _MixedCall(NamedTuple):
+    """All that a repeated call needs if it has arrays or lists too."""
+
+    prepared: PreparedCall
+    #: The position of each port's value among the caller's.
+    positions: dict[str, int]
+    #: The inputs that were given as Python numbers or lists. The key holds their values.
+    literals: dict[str, Tensor | Array]
+    #: Their copies on the GPU, from the second call on. None if the call has arrays, which each call uploads.
+    uploaded: dict[str, Allocation] | None
 
 
 @breaks_torch_graphs
@@ -62,8 +76,7 @@ class Kernel:
         self._operator = Operator(self._contract, device)
         self._check_indices = True
         self._shortcuts: dict[_Key, _Shortcut] = {}
-        #: For calls with arrays too: the prepared call, and the position of each port's value among the caller's.
-        self._mixed_calls: dict[_Key, tuple[PreparedCall, dict[str, int]]] = {}
+        self._mixed_calls: dict[_Key, _MixedCall] = {}
         self._required = tuple(name for name, port in self._contract.manifest.outputs.items() if not port.optional)
         self.__doc__ = help_text(self._contract)
         self.__signature__ = python_signature(self._contract)
@@ -214,10 +227,18 @@ class Kernel:
         if not self._required:
             raise InputError(f"every output of {self._contract.op_id} is optional: name some in run(outputs=...)")
         values = [*positional, *named.values()]
-        mixed_key = None if key else _mixed_key(values, named)
+        mixed_key = _mixed_key(values, named)
         if mixed_key and (found := self._mixed_calls.get(mixed_key)):
-            prepared, positions = found
-            results = prepared.run({port: values[at] for port, at in positions.items()}, None, self._check_indices)
+            prepared, positions, literals, uploaded = found
+            device, output = prepared.device, prepared.direct_output
+            if uploaded is not None and output and not device.is_tracing:
+                if len(uploaded) < len(literals):
+                    uploaded.update(prepared.upload(literals))
+                ports = prepared.plan.inputs
+                memory = [uploaded.get(port) or allocation_of(values[positions[port]], port) for port in ports]
+                return wrap(device.run(prepared.task, memory)[0], output)
+            given = {port: values[at] for port, at in positions.items()}
+            results = prepared.run(given | literals if literals else given, None, self._check_indices)
         else:
             inputs, attrs = sort_names(self._contract, positional, named)
             arguments = parse_arguments(self._contract, inputs, attrs)
@@ -225,7 +246,8 @@ class Kernel:
             results = prepared.run(arguments.inputs, None, self._check_indices)
             if len(self._required) == 1:
                 self._keep_shortcut(key, prepared, inputs, attrs)
-            self._keep_mixed_call(mixed_key, prepared, values, arguments.inputs)
+            if key not in self._shortcuts:
+                self._keep_mixed_call(mixed_key, prepared, values, arguments.inputs)
         if len(self._required) > 1:
             return named_outputs(self._required, *(results[name] for name in self._required))
         return results[self._required[0]]
@@ -244,15 +266,17 @@ class Kernel:
         self, key: _Key | None, prepared: PreparedCall, values: list[Any], inputs: Mapping[str, Any]
     ) -> None:
         """Only if each array and tensor is one port's input as it is, and nothing but its type was looked at."""
-        if key is None or prepared.reads_contents or self._contract.sidecar.measures:
+        has_arrays = np.ndarray in map(type, values)
+        if key is None or (has_arrays and prepared.reads_contents) or self._contract.sidecar.measures:
             return
         places = {id(each): at for at, each in enumerate(values) if type(each) in (Tensor, np.ndarray)}
-        is_apart = len(places) == len(inputs) == sum(type(each) in (Tensor, np.ndarray) for each in values)
-        is_in_place = not inputs.keys().isdisjoint(prepared.outputs)
-        if is_apart and not is_in_place and places.keys() == set(map(id, inputs.values())):
+        positions = {port: places[id(each)] for port, each in inputs.items() if id(each) in places}
+        is_apart = len(places) == len(positions) == sum(type(each) in (Tensor, np.ndarray) for each in values)
+        if is_apart and inputs.keys().isdisjoint(prepared.outputs):
+            literals = {port: each for port, each in inputs.items() if port not in positions}
             if len(self._mixed_calls) >= _MAX_SHORTCUTS:
                 self._mixed_calls = {}
-            self._mixed_calls[key] = prepared, {port: places[id(each)] for port, each in inputs.items()}
+            self._mixed_calls[key] = _MixedCall(prepared, positions, literals, None if has_arrays else {})
 
     def _keep_shortcut(
         self,
@@ -287,7 +311,7 @@ def _key(parts: list[object], named: Mapping[str, Any], allocations: list[Alloca
 
 
 def _mixed_key(values: list[Any], named: Mapping[str, Any]) -> _Key | None:
-    """The key of a call in which some inputs are arrays. None if another value cannot be part of a key."""
+    """The key of a call with arrays or lists among its values. None if another value cannot be part of a key."""
     parts: list[object] = [*named]
     for value in values:
         if type(value) is Tensor:
@@ -296,6 +320,10 @@ def _mixed_key(values: list[Any], named: Mapping[str, Any]) -> _Key | None:
             parts.append((value.shape, value.dtype))
         elif _equal_only_to_itself(value):
             parts.append((type(value), value))
+        elif type(value) is float or value is None:
+            parts.append(repr(value))
+        elif type(value) in (list, tuple) and len(value) <= _MAX_KEYED_LIST and _NUMBERS.issuperset(map(type, value)):
+            parts.append((list, *[each if type(each) is int else repr(each) for each in value]))
         else:
             return None
     # Only a tensor says which device is meant.

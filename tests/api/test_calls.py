@@ -7,7 +7,17 @@ import numpy as np
 import pytest
 from support.small_kernels import COUNT, GRID, shader, write_kernel
 
-from hfkernels import DeviceError, InputError, Tensor, get_builtin_kernel, get_kernel, get_local_kernel, tensor, zeros
+from hfkernels import (
+    DeviceError,
+    InputError,
+    Tensor,
+    get_builtin_kernel,
+    get_kernel,
+    get_local_kernel,
+    record,
+    tensor,
+    zeros,
+)
 from hfkernels._gpu.queue import Queue
 
 X = np.float32([1, 2, 3])
@@ -231,6 +241,36 @@ def test_small_arrays_beside_tensors_keep_their_order_and_need_no_submit_each(mo
 def test_a_repeated_call_still_reads_an_array_that_decides_a_shape():
     expand, x = get_builtin_kernel("ai.onnx.Expand"), zeros(1)
     assert [expand(x, np.int64([n])).shape for n in (2, 2, 3)] == [(2,), (2,), (3,)]
+
+
+def test_repeated_calls_with_lists_and_numbers_skip_parsing_and_uploads(monkeypatch):
+    cut, subtract, total = (get_builtin_kernel(f"ai.onnx.{op}") for op in ("Slice", "Sub", "ReduceSum"))
+    pairs = [
+        (lambda x: cut(x, [1], [3], [1]), lambda a: a[:, 1:3]),
+        (lambda x: cut(x, [0], [2], [1]), lambda a: a[:, :2]),
+        (lambda x: subtract(2, x), lambda a: 2 - a),
+        (lambda x: subtract(x, b=[0.5, 1, 2]), lambda a: a - [0.5, 1, 2]),
+        (lambda x: total(x, axes=[0], keepdims=0), lambda a: a.sum(0)),
+        (lambda x: total(x, axes=(1,), keepdims=0), lambda a: a.sum(1)),
+    ]
+    first, second = tensor(np.stack([X, X * X])), tensor(np.stack([-X, X + 7]))
+    for call, oracle in pairs * 2:
+        assert call(first).tolist() == oracle(first.numpy()).tolist()
+    replay = record(pairs[2][0], first)
+    monkeypatch.setattr("hfkernels._api.kernel.parse_arguments", None)
+    monkeypatch.setattr("hfkernels._gpu.device.Device.upload", None)
+    for call, oracle in [*pairs, (replay, pairs[2][1])]:
+        assert call(second).tolist() == oracle(second.numpy()).tolist()
+
+
+def test_lists_that_compare_equal_are_not_confused():
+    multiply, gather, x = get_builtin_kernel("ai.onnx.Mul"), get_builtin_kernel("ai.onnx.Gather"), tensor(X)
+    factors = [0.0]
+    for factors[0] in (0.0, -0.0) * 3:
+        assert np.signbit(multiply(x, factors).numpy()).tolist() == [np.signbit(factors[0])] * 3
+        assert gather(x, [1]).tolist() == [2]
+        with pytest.raises(InputError):
+            gather(x, [True])
 
 
 def test_an_array_that_only_gives_a_shape_is_not_uploaded(monkeypatch):
