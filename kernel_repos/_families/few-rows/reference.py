@@ -11,5 +11,5 @@ def reference(inputs, attrs):
         gate = x @ inputs["gate"]
         return {"y": gate * np.exp(-np.logaddexp(0, -attrs["alpha"] * gate)) * (x @ inputs["up"]), "sum": total}
     if "b" in inputs:
-        return {"y": x @ inputs["b"] + inputs.get("c", 0), "sum": total}
+        return {"y": x @ inputs["b"], "sum": total}
     return {f"y{at}": x @ inputs[f"b{at}"] for at in (1, 2, 3)} | {"sum": total}

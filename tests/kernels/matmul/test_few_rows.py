@@ -29,7 +29,7 @@ def test_both_kernels(rows, k, widths, dtype):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_norm_or_a_sum_under_any_tunables(seed):
+def test_a_product_with_and_without_a_norm_under_any_tunables(seed):
     rng, dtype = np.random.default_rng(seed), ["float32", "float16"][seed % 2]
     rows, k, n = [1, 1, 6][seed % 3], int(rng.integers(1, 90)) * [4, 1][seed > 3], 4 * int(rng.integers(1, 12))
     (a, b), (product,) = operands([rows], k, [n], dtype)
@@ -41,8 +41,7 @@ def test_a_norm_or_a_sum_under_any_tunables(seed):
     total = np.float64(a) + skip
     assert_close(made["sum"], total, dtype)
     assert_close(made["y"], total / np.sqrt(np.mean(total**2, -1, keepdims=True) + 0.5) * scale @ b, dtype)
-    c = sample(*[(n,), (rows, n)][seed % 2], dtype=dtype)
-    assert_close(run({"a": a, "b": b, "c": c})["y"], product + c, dtype)
+    assert_close(run({"a": a, "b": b})["y"], product, dtype)
 
 
 @pytest.mark.parametrize(
@@ -51,8 +50,6 @@ def test_a_norm_or_a_sum_under_any_tunables(seed):
         ({"norm_scale": (3,)}, "norm_scale must have the shape"),
         ({"skip": (1, 4)}, "skip needs norm_scale"),
         ({"skip": (2, 4), "norm_scale": (4,)}, "the shape of a"),
-        ({"c": (4,)}, "one row of the result"),
-        ({"c": (8,), "norm_scale": (4,)}, "cannot be given with norm_scale"),
     ],
 )
 def test_other_inputs_that_do_not_suit(more, message):
