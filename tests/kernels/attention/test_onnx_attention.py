@@ -102,6 +102,28 @@ def test_the_tiles_of_a_large_gpu():
     assert_close(y, attention(inputs, attrs)["y"])
 
 
+def in_teams(inputs, attrs, tile, **tunables):
+    bound = kernel("Attention").bind(tunables={"TEAM_TILE": tile, **tunables})
+    if "subgroupShuffleXor" not in str(bound.explain(inputs, attrs)):
+        pytest.skip("the device lacks the subgroups")
+    return bound.run(inputs, attrs)["y"]
+
+
+def test_teams_with_a_mask_and_keys_in_parts():
+    shapes = {"q": (1, 4, 45, 40), "k": (1, 2, 70, 40), "v": (1, 2, 70, 36), "attn_mask": (45, 70)}
+    inputs = samples(shapes, "float16")
+    inputs["attn_mask"][7] = -np.inf
+    assert_close(in_teams(inputs, {}, 64, KEY_PARTS=2), attention(inputs, {})["y"], "float16")
+
+
+def test_teams_follow_rising_scores_and_skip_unseen_values():
+    inputs, attrs = samples(dict.fromkeys("qkv", (1, 1, 150, 8))), {"is_causal": 1, "left_window_size": 90}
+    inputs["k"] *= np.linspace(1, 12, 150, dtype="float32")[:, None]
+    expected = attention(inputs, attrs)["y"]
+    inputs["v"][0, 0, 21] = expected[0, 0, 21:112] = np.nan
+    assert_close(in_teams(inputs, attrs, 128), expected)
+
+
 @pytest.mark.parametrize("past", [0, 2])
 def test_a_large_batch_of_short_sequences(past):
     """These take one invocation for each query, in place of tiles."""
