@@ -117,3 +117,11 @@ def test_tall_slabs_are_swept_a_few_columns_at_a_time():
     got = kernel(ELEMENTS).bind(variant="atomic")(data, indices, updates, axis=1, reduction="add")
     np.add.at(data, (slabs, indices, columns), updates)
     assert_same(got, data)
+
+
+def test_few_updates_on_a_short_axis_take_small_strips():
+    rng, picks = seeded("short"), (9, 1001)
+    data, updates = (rng.integers(-9, 9, size).astype("float16") for size in ((130, 1001), picks))
+    inputs = [data, rng.integers(-130, 130, picks), updates]
+    got = kernel(ELEMENTS).bind(variant="columns", tunables={"LARGE_CELLS": 0})(*inputs, reduction="add")
+    assert_same(got, ORACLES[ELEMENTS](*inputs, reduction="add"))

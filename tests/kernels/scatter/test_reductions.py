@@ -136,11 +136,11 @@ def test_the_last_duplicate_wins_across_batches(cells):
 
 
 @pytest.mark.parametrize("reduction", ["add", "max"])
-@pytest.mark.parametrize("width", [2, 7, 34])
-def test_float16_rows_are_reduced_in_pairs_and_spare_their_neighbours(width, reduction):
+@pytest.mark.parametrize(("count", "width"), [(203, 2), (203, 7), (203, 34), (4099, 3), (4099, 6)])
+def test_float16_rows_are_reduced_in_pairs_and_spare_their_neighbours(count, width, reduction):
     rng = seeded(width)
-    indices, data = rng.choice([1, 2, 4, 9, 11], (203, 1)), any_bits(rng, (11, width), "float16")
+    indices, data = rng.choice([1, 2, 4, 9, 11], (count, 1)), any_bits(rng, (11, width), "float16")
     data[[1, 2, 4, 9]] = 1
-    inputs = [data, indices, rng.integers(-3, 4, (203, width)).astype("float16")]
+    inputs = [data, indices, rng.integers(-3, 4, (count, width)).astype("float16")]
     pairs = kernel("ai.onnx.ScatterND").bind(variant="atomic", tunables=AS_LARGE, check_indices=False)
     assert_same(pairs(*inputs, reduction=reduction), ORACLES["ai.onnx.ScatterND"](*inputs, reduction=reduction))
