@@ -161,7 +161,7 @@ class Fuser:
         names = {variable: self._name_of(value) for variable, value in group.bound.items()}
         fixed = {variable for variable, name in names.items() if name not in self._varying}
         dtype, outputs = dtype_of(group.outputs[0]), list(map(self._name_of, group.outputs))
-        binding = Binding(names, fixed, group.attributes, dtype, partial(_own_kernel, self._source))
+        binding = Binding(names, fixed, group.attributes, dtype, partial(_own_kernel, self._source), {})
         return Fusion(
             rule.op_id, parts, outputs, partial(_run, rule, kernel, binding), _signature(rule, binding, parts)
         )

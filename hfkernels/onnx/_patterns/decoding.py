@@ -90,10 +90,12 @@ def _run_step(kernel: KernelCall, match: Match) -> Value:
     if rotary:
         query = match.part("query")
         cos, sin, rows = angle_rows(query, (four_axes(query.tensor("cos"))[0], 1), rotary)
-        positions = np.broadcast_to(rows, (batch, 1)).copy()
+        positions = rows.repeat(batch // len(rows), 0)
         settings |= {"do_rotary": 1, "rotary_interleaved": int("unstacked" in query)}
-    # Without a mask the kernel only checks the total, and the largest that passes serves all lengths with one plan.
-    total = keys[0].shape[_ROWS] if mask is None else known + 1
+    # The kernel only checks the total. With the largest, and a mask as long, one plan serves all lengths.
+    total = keys[0].shape[_ROWS] if mask is None or isinstance(mask, np.ndarray) else known + 1
+    if isinstance(mask, np.ndarray):
+        mask = np.concatenate([mask, np.zeros((*mask.shape[:3], total - known - 1), mask.dtype)], 3)
     result = kernel(
         *(reshaped(each, (batch, 1, each.shape[1] * size)) for each in (q, k, v)),
         *(keys[0], values[0], np.full(batch, known, np.int32), np.array(total, np.int32), cos, sin, positions, mask),
@@ -107,8 +109,8 @@ def _run_step(kernel: KernelCall, match: Match) -> Value:
 
 def _rotary_size(match: Match) -> int:
     query, key = match.part("query"), match.part("key")
-    size, cos = turned_size(query), query.tensor("cos")
-    is_shared = turned_size(key) == size and four_axes(cos)[1:3] == (1, 1)
+    size, cos = query.remembered(turned_size), query.tensor("cos")
+    is_shared = key.remembered(turned_size) == size and four_axes(cos)[1:3] == (1, 1)
     require(is_shared and cos.dtype == match.dtype, "the heads do not share their angles")
     return size
 

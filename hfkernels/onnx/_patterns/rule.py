@@ -1,7 +1,7 @@
 """What a rule is made of: spellings to match in a graph, and a function from the matched values to a kernel call."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple, Protocol
@@ -83,22 +83,38 @@ class Binding(NamedTuple):
     dtype: str | None
     #: The kernel of an ONNX op, by its type.
     kernel_of: Callable[[str], OpKernel]
+    #: What its matches keep for later ones: a decoder has a new match for each token.
+    kept: dict[Hashable, Any]
 
 
 class Match:
     """The values that a pattern's variables matched. A value that does not suit the fusion raises `InputError`."""
 
     def __init__(self, binding: Binding, context: Context, values: Mapping[str, Value]) -> None:
-        self._names, self._fixed, self.attributes, self.dtype, self._kernel_of = binding
+        self._names, self._fixed, self.attributes, self.dtype, self._kernel_of, self._kept = binding
         self.context, self._values = context, values
 
     def part(self, role: str) -> "Match":
         """The match of one of the groups that were `merged`."""
-        start = len(prefix := f"{role}.")
-        names = {variable[start:]: name for variable, name in self._names.items() if variable.startswith(prefix)}
-        attributes = {name[start:]: value for name, value in self.attributes.items() if name.startswith(prefix)}
-        fixed = {variable for variable in names if prefix + variable in self._fixed}
-        return Match(Binding(names, fixed, attributes, self.dtype, self._kernel_of), self.context, self._values)
+        if role not in self._kept:
+            start = len(prefix := f"{role}.")
+            names = {variable[start:]: name for variable, name in self._names.items() if variable.startswith(prefix)}
+            attributes = {name[start:]: value for name, value in self.attributes.items() if name.startswith(prefix)}
+            fixed = {variable for variable in names if prefix + variable in self._fixed}
+            self._kept[role] = Binding(names, fixed, attributes, self.dtype, self._kernel_of, {})
+        return Match(self._kept[role], self.context, self._values)
+
+    def remembered(self, function: Callable[["Match"], int]) -> int:
+        """Its result, which is worked out again only if a shape or what `array` gives has changed."""
+        key: list[object] = []
+        for variable, name in self._names.items():
+            key.append(shape := self._values[name].shape)
+            if variable in self._fixed and math.prod(shape) <= MAX_VALUE_ELEMENTS:
+                key.append(self.context.on_host(self._values[name]).tobytes())
+        earlier_key, result = self._kept.get(function, (None, 0))
+        if key != earlier_key:
+            self._kept[function] = key, (result := function(self))
+        return int(result)
 
     def call(self, op_type: str, *inputs: Value, **attributes: Any) -> Value:
         """Run another op, to bring an operand into the form that the fused kernel takes."""
