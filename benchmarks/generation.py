@@ -18,7 +18,7 @@ from model_files import Model, checked_error, find_models, with_weights
 from processes import rows_of_new_process
 
 import hfkernels.onnx
-from hfkernels._gpu import gpu_seconds, open_device
+from hfkernels._gpu import open_device
 
 #: A long context is filled in pieces, since a decoder returns the logits of every token that it is given.
 PIECE = 512
@@ -103,7 +103,6 @@ def own_token_row(name: str, begin: Begin, context: int, steps: int) -> Row:
         row.microseconds[OURS] = median(times)
         row.facts = {
             "Slowest": max(times) / 1e3,
-            "GPU's share": min(gpu_seconds(device, partial(text.append, tokens(1))) for _ in range(3)) * 1e3,
             "Buffers, MiB": device._memory.total_bytes / 2**20,
             "Dispatches": text.session.explain(text.feeds(tokens(1))).dispatches,
         }
