@@ -1,14 +1,14 @@
 """Ranks sentences against a query with all-MiniLM-L6-v2, run on WebGPU kernels. The first run downloads 90 MB.
 
-pip install '.[onnx]' 'tokenizers>=1'
+pip install '.[onnx]' tokenizers
 python examples/embed_sentences.py ["QUERY" "SENTENCE" ...]
 """
 
 import sys
 
 import numpy as np
+import tokenizers
 from huggingface_hub import hf_hub_download
-from tokenizers import Padding, Tokenizer
 
 import hfkernels.onnx
 
@@ -23,9 +23,12 @@ SENTENCES = [
 
 
 def tokenize(texts):
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPO, "tokenizer.json")).compile()
-    # Each new shape is recorded once, so round lengths up to keep them few.
-    encodings = tokenizer.encode_batch(texts, padding=Padding(pad_to_multiple_of=8))
+    tokenizer = tokenizers.Tokenizer.from_file(hf_hub_download(REPO, "tokenizer.json"))
+    if tokenizers.__version__.startswith("0."):  # The series that transformers installs.
+        tokenizer.enable_padding()
+        encodings = tokenizer.encode_batch(texts)
+    else:
+        encodings = tokenizer.compile().encode_batch(texts, padding=tokenizers.Padding())
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
     return {name: np.int64([getattr(each, field) for each in encodings]) for name, field in fields.items()}
 

@@ -1,7 +1,7 @@
 """Exports transformers models with each of torch's ONNX exporters, with default options and dynamic shapes.
 
 Beside each `<name>.<exporter>.onnx` go `<name>.0.npz` and `<name>.1.npz`: feeds in shapes that the export never saw.
-transformers needs an older `tokenizers` than this project's examples, so this runs in a process of its own.
+transformers needs an older `tokenizers` than the `dev` extra has, so this runs in a process of its own.
 """
 
 import argparse
