@@ -77,9 +77,10 @@ def publish(kernel: str, repo_id: str, device: str | None, as_json: bool, access
 @options.as_json
 @options.hub()
 def diff(old: str, new: str, as_json: bool, access: HubAccess) -> None:
-    """Compare two kernels' contracts and files, and plan OLD's cases on NEW.
+    """Compare two kernels, and fail if NEW would break a caller of OLD.
 
-    Fails if NEW would break a caller of OLD. If an owner is not trusted, nothing is evaluated and no case is planned.
+    It compares their contracts and files, and plans OLD's cases on NEW. If an owner is not trusted, nothing is
+    evaluated and no case is planned.
     """
     from hfkernels._authoring.releasing.compatibility import contract_changes, file_changes
     from hfkernels._authoring.releasing.old_cases import case_changes
