@@ -1,10 +1,10 @@
-"""Seeded random sequences of every operation, mirrored in NumPy. HFKERNELS_TEST_SEQUENCES sets how many run."""
+"""Seeded random sequences of every operation, mirrored in NumPy."""
 
-import os
 import random
 
 import numpy as np
 import pytest
+from support.fuzzing import FUZZ_SCALE
 
 from hfkernels import InputError, get_builtin_kernel, record, synchronize, tensor, zeros
 from hfkernels._gpu import open_device
@@ -148,6 +148,6 @@ def scatter():
     return get_builtin_kernel("ai.onnx.Scatter")
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HFKERNELS_TEST_SEQUENCES", "4"))))
+@pytest.mark.parametrize("seed", range(4 * FUZZ_SCALE))
 def test_a_random_sequence_matches_numpy(seed, axpy, add_into, scatter):
     Sequence(seed, axpy, add_into, scatter).run(400)

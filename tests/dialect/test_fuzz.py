@@ -1,14 +1,13 @@
-"""Mutated sources give a result or a `DialectError`. HFKERNELS_TEST_FUZZ_ROUNDS makes the run longer."""
+"""Mutated sources give a result or a `DialectError`."""
 
-import os
 from collections import Counter
 
 import pytest
+from support.fuzzing import FUZZ_SCALE
 from support.jinja_oracle import SCOPE, Generator
 
 from hfkernels._dialect import DialectError, NameSet, builtin_functions, compile_expression, compile_template, limits
 
-ROUNDS = int(os.environ.get("HFKERNELS_TEST_FUZZ_ROUNDS", "1"))
 FUNCTIONS = builtin_functions(False)
 ODD_VALUES = {"nan": float("nan"), "inf": float("inf"), "huge": 10**400, "low": -(10**400), "features": NameSet("a")}
 FULL_SCOPE = {**SCOPE, **FUNCTIONS, **ODD_VALUES, "missing": None, "a": [float("nan"), 10**400], "b": -0.0}
@@ -35,7 +34,7 @@ def render(source):
     compile_template(source, "t").render(FULL_SCOPE)
 
 
-@pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.parametrize("seed", range(FUZZ_SCALE))
 @pytest.mark.parametrize(
     ("run", "make", "count"),
     [

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from support.fuzzing import FUZZ_SCALE
 from support.model_mutations import mutate
 from support.numeric import assert_close, onnx_runtime, parse_model, sample
 
@@ -24,7 +25,7 @@ EVERY_KIND = """(float[n, 2] x, int64 rounds, bool flag) => (y, all) {
 def test_damaged_models():
     feeds = {"x": sample(3, 2), "rounds": np.array(2), "flag": np.array(True)}
     assert prepare(parse_model(EVERY_KIND, first=0)).run(feeds).y.shape == (3, 2)
-    for seed in range(60):
+    for seed in range(60 * FUZZ_SCALE):
         mutate(model := parse_model(EVERY_KIND, first=0), random.Random(seed))
         # A loop that has lost its count never ends.
         if all(node.input[:1] == ["rounds"] for node in model.graph.node if node.op_type == "Loop"):
@@ -87,6 +88,6 @@ def check_a_random_graph(seed):
         assert_close(np.asarray(session.run(given)[0]), onnx_runtime(model, feeds)[0], tolerance=1e-3)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(10 * FUZZ_SCALE))
 def test_random_graphs(seed):
     check_a_random_graph(seed)

@@ -1,10 +1,11 @@
-"""Seeded damage to JSON and TOML files. `HFKERNELS_FUZZ_ROUNDS` makes a run longer."""
+"""Seeded damage to JSON and TOML files."""
 
-import os
 import random
 import re
 
-ROUNDS = int(os.environ.get("HFKERNELS_FUZZ_ROUNDS", "400"))
+from support.fuzzing import FUZZ_SCALE
+
+ROUNDS = 400 * FUZZ_SCALE
 
 _TOKEN = re.compile(rb'"(?:[^"\\\n]|\\.)*"|[\w.+-]+|\s+|.', re.DOTALL)
 _VALUES = [

@@ -1,18 +1,18 @@
 """Whatever text it is given, the stage gives a result or a KernelError, and wgpu survives the result."""
 
-import os
 import random
 import re
 from contextlib import suppress
 
 from support import naga
+from support.fuzzing import FUZZ_SCALE
 from support.wgsl import adapted
 from support.wgsl_cases import CASES
 
 from hfkernels._errors import KernelError
 from hfkernels._wgsl.lint import browser_problems
 
-ROUNDS = int(os.environ.get("HFKERNELS_TEST_FUZZ_ROUNDS", "1500"))
+ROUNDS = 1500 * FUZZ_SCALE
 SEEDS = [re.findall(r"\s+|\w+|.", case.wgsl) for case in CASES.values()]
 PIECES = sorted({piece for seed in SEEDS for piece in seed})
 ODD_PIECES = [
