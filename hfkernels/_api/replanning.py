@@ -17,7 +17,7 @@ from hfkernels._api.calls import CallType
 from hfkernels._contract import Contract
 from hfkernels._dtypes import TensorType
 from hfkernels._plan import Plan, Request, plan_call
-from hfkernels._plan.programs import Integers, Replanner
+from hfkernels._plan.replanner import Integers, Replanner
 
 _MAX_KINDS = 128
 

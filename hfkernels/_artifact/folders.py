@@ -66,6 +66,11 @@ def builtin_folder(op_id: str) -> Path:
     raise KernelNotFoundError(f"there is no built-in kernel {op_id!r}. {hint}")
 
 
+def builtin_family(name: str) -> Path:
+    """The folder of a family that built-in kernels extend."""
+    return _builtin_root() / "_families" / name
+
+
 def _builtin_root() -> Path:
     packaged = _PACKAGE / "_kernel_repos"
     return packaged if packaged.is_dir() else _PACKAGE.parent / "kernel_repos"

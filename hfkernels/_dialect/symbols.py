@@ -24,7 +24,7 @@ class LedgerFull(Exception):
     """Too much depends on the symbols."""
 
 
-class Step(NamedTuple):
+class LedgerStep(NamedTuple):
     """`registers[result] = operation(registers[left], registers[right])`"""
 
     operation: Operation
@@ -43,7 +43,7 @@ class Ledger:
     """The steps that depend on the inputs, each once. The inputs take the first registers."""
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[LedgerStep] = []
         #: The constants, with None in the place of each input and result.
         self.registers: list[Any] = []
         self._constants: dict[object, int] = {}
@@ -63,7 +63,7 @@ class Ledger:
 
     def register_of(self, value: object) -> int:
         """Where a number will be. A step that nothing has asked for yet is added now."""
-        if type(value := settled(value)) is not Symbol:
+        if type(value := _settled(value)) is not Symbol:
             if (key := _identity(value)) not in self._constants:
                 self._constants[key] = self.new_register(value)
             return self._constants[key]
@@ -82,7 +82,7 @@ class Ledger:
                 value = operation(_value(left), _value(right))
             except Exception:
                 # The caller may catch it and go on, down a path that only these values are known to take.
-                pinned(left), pinned(right)
+                _pinned(left), _pinned(right)
                 raise
             register = None if is_certain else self._add(operation, left, right, value)
             is_number = isinstance(outcome_of(value), type)
@@ -93,7 +93,7 @@ class Ledger:
         operands = self.register_of(left), self.register_of(right)
         if len(self.steps) >= MAX_LEDGER_STEPS:
             raise LedgerFull
-        self.steps.append(Step(operation, *operands, self.new_register(), outcome_of(value)))
+        self.steps.append(LedgerStep(operation, *operands, self.new_register(), outcome_of(value)))
         return self.steps[-1].result
 
 
@@ -121,21 +121,21 @@ class Symbol:
         return self * -1
 
     def __abs__(self: Any) -> Any:
-        return (self if self >= 0 else -self) if type(self.value) is int else abs(pinned(self))
+        return (self if self >= 0 else -self) if type(self.value) is int else abs(_pinned(self))
 
     def __getattr__(self, name: str) -> Any:
         getattr(self.value, name)  # What the number lacks does not depend on its value.
-        return getattr(pinned(self), name)
+        return getattr(_pinned(self), name)
 
 
-def settled(value: Any) -> Any:
+def _settled(value: Any) -> Any:
     """The number itself, if the steps so far leave a symbol only one value."""
     return value.value if type(value) is Symbol and (value.is_pinned or value.low == value.high) else value
 
 
-def pinned(value: Any) -> Any:
+def _pinned(value: Any) -> Any:
     """The number itself, with a step that admits no other."""
-    if type(value := settled(value)) is not Symbol:
+    if type(value := _settled(value)) is not Symbol:
         return value
     value.ledger.apply(_spelling, value, None)
     value.is_pinned = True
@@ -144,11 +144,11 @@ def pinned(value: Any) -> Any:
 
 def lifted(operation: Operation, left: Any, right: Any, *, is_certain: bool = False) -> Any:
     """`operation(left, right)`, as one step if there is a symbol. It must give a number, a bool or None."""
-    left, right = settled(left), settled(right)
+    left, right = _settled(left), _settled(right)
     symbol = left if type(left) is Symbol else right
     if type(symbol) is Symbol and all(side is None or isinstance(side, (int, float)) for side in (left, right)):
         return symbol.ledger.apply(operation, left, right, is_certain=is_certain)
-    return operation(pinned(left), pinned(right))
+    return operation(_pinned(left), _pinned(right))
 
 
 def _spelling(number: float, _: None) -> str:
@@ -213,7 +213,7 @@ def _gives_left(operation: Operation, left: _Facts, right: _Facts) -> bool:
 
 def calculated(operation: Operation, left: Any, right: Any) -> Any:
     """Python's `+`, `-`, `*`, `//`, `%`, `min` or `max`. On integers it needs no step if the result is known."""
-    left, right = settled(left), settled(right)
+    left, right = _settled(left), _settled(right)
     if not (left.__class__ is right.__class__ is int and Symbol in map(type, (left, right))):
         return lifted(operation, left, right)
     if operation in (operator.floordiv, operator.mod) and not right:
@@ -227,7 +227,7 @@ def calculated(operation: Operation, left: Any, right: Any) -> Any:
     if type(result) is Symbol:
         low, high, result.multiple = _facts_after(operation, *known)
         result.low, result.high = max(result.low, low), min(result.high, high)
-    return settled(result)
+    return _settled(result)
 
 
 def _is_less(left: Any, right: Any) -> bool:
@@ -267,7 +267,7 @@ _ON_INTEGERS: dict[Operation, Operation] = {
 
 
 def _compared(operation: Operation, left: Any, right: Any) -> Any:
-    left, right = settled(left), settled(right)
+    left, right = _settled(left), _settled(right)
     if type(left) is Symbol and left.__class__ is right.__class__ is int:
         return _ON_INTEGERS[operation](left, right)
     return lifted(operation, left, right)
@@ -283,11 +283,11 @@ def _define(name: str, method: Callable[..., Any], operation: Operation, *, is_r
 
 
 def _pinning(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *operands: function(*map(pinned, operands))
+    return lambda *operands: function(*map(_pinned, operands))
 
 
 def _on_numbers(operation: Operation, left: Any, right: Any) -> Any:
-    return operation(pinned(left), pinned(right))
+    return operation(_pinned(left), _pinned(right))
 
 
 # Symbol's special methods: every one that ints and floats have.

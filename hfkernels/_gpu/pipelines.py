@@ -27,7 +27,7 @@ _MAX_DYNAMIC_UNIFORMS = 8
 _COMPILER_NOISE = re.compile(r"^cannot compile: (In wgpu\w+)?|^Shader '' parsing error:|^.*[│┌·].*$", re.MULTILINE)
 
 
-def dynamic_positions(accesses: Sequence[Access]) -> list[int]:
+def _dynamic_positions(accesses: Sequence[Access]) -> list[int]:
     """The uniforms whose offsets are given with each dispatch, so that the rounds of a loop share one bind group.
 
     With a group for each of 65,535 rounds, lavapipe crashes the process.
@@ -100,7 +100,7 @@ class Pipelines:
 
     def _create_layout(self, accesses: tuple[Access, ...]) -> Handle:
         # Explicit, because an automatic layout leaves out the bindings that a shader does not use.
-        dynamic = dynamic_positions(accesses)
+        dynamic = _dynamic_positions(accesses)
         entries = [
             {
                 "binding": position,
@@ -128,7 +128,7 @@ class Pipelines:
             )
         self.compiled += 1
         handle = ffi.gc(pointer_of(pipeline), lambda _, owner=pipeline: None)
-        return Pipeline(handle, layout, dynamic_positions(accesses), "arrayLength" in code)
+        return Pipeline(handle, layout, _dynamic_positions(accesses), "arrayLength" in code)
 
     def _shader_module(self, code: str) -> Handle:
         text = ffi.from_buffer(code.encode(errors="replace"))

@@ -121,9 +121,9 @@ def operand_port(position: int) -> str:
     return f"operand{position}"
 
 
-def alone(carrier: Contract, chain: Chain) -> Contract:
+def alone(base: Contract, chain: Chain) -> Contract:
     """The family `chain` with a port for each operand. A call needs `outlines`."""
-    manifest, ports = carrier.manifest, list(map(operand_port, range(len(chain.dtypes))))
+    manifest, ports = base.manifest, list(map(operand_port, range(len(chain.dtypes))))
     derive = {"resultShape": reduce(lambda shape, port: f"broadcastShape({shape}, shapes.{port})", ports, "[]")}
     derive |= {name: formula for name, formula in manifest.derive.items() if name not in ("resultShape", "operands")}
     operands = []
@@ -140,7 +140,7 @@ def alone(carrier: Contract, chain: Chain) -> Contract:
         attributes={"outlines": Attribute(), "orders": Attribute()},
         derive=derive | {"operands": operands},
     )
-    return _carrying(carrier, manifest, chain, [BindingEntry(port, element_type=f"${port}Unit") for port in ports])
+    return _carrying(base, manifest, chain, [BindingEntry(port, element_type=f"${port}Unit") for port in ports])
 
 
 def outlines(shapes: Sequence[Shape], perms: Mapping[int, Sequence[int]]) -> dict[str, Any]:

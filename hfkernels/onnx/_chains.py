@@ -13,7 +13,7 @@ import onnx_ir as ir
 from hfkernels._api.kernel import operator_of
 from hfkernels._api.loading import get_local_kernel
 from hfkernels._api.operators import Arguments, Operator
-from hfkernels._artifact.folders import builtin_folder
+from hfkernels._artifact.folders import builtin_family
 from hfkernels._contract import Contract
 from hfkernels._dtypes import Shape
 from hfkernels._errors import InputError
@@ -26,7 +26,7 @@ from hfkernels.onnx._shortcuts import transposed_view
 
 _logger = logging.getLogger("hfkernels.onnx")
 
-OP_ID = "org.hfkernels.Chain"
+_OP_ID = "org.hfkernels.Chain"
 #: One binding is the result's.
 _MAX_INPUTS = DEFAULT_DEVICE_LIMITS["maxStorageBuffersPerShaderStage"] - 1
 _MAX_LINKS = 16
@@ -161,7 +161,7 @@ class ChainCompute:
         self._product = product and product.operator
         self._attrs = product.attrs if product else {}
         self._factors = {port: name_of(value) for port, value in product.inputs.items()} if product else {}
-        self.op_id = product.operator.contract.op_id if product else OP_ID
+        self.op_id = product.operator.contract.op_id if product else _OP_ID
 
     def signature(self, read: Sequence[str]) -> Hashable:
         """`read` has the inputs of the chain's nodes."""
@@ -182,7 +182,7 @@ class ChainCompute:
         perms = self._transpose(context, operands)
         shapes = [each.shape for each in operands]
         self._check(shapes)
-        operator = _operator(chains.alone, _carrier(), self._chain).on_device(self._device).bind(self._tunables)
+        operator = _operator(chains.alone, _family(), self._chain).on_device(self._device).bind(self._tunables)
         inputs = {chains.operand_port(at): each for at, each in enumerate(operands)}
         return list(context.call(operator, Arguments(inputs, attrs=chains.outlines(shapes, perms))).values())
 
@@ -229,11 +229,11 @@ def _broadcast(shapes: Sequence[Shape]) -> Shape:
 
 
 @lru_cache(maxsize=256)
-def _operator(compose: Callable[[Contract, Chain], Contract], carrier: Contract, chain: Chain) -> Operator:
+def _operator(compose: Callable[[Contract, Chain], Contract], base: Contract, chain: Chain) -> Operator:
     """Equal chains share their plans, within a model and between models."""
-    return Operator(compose(carrier, chain), None)
+    return Operator(compose(base, chain), None)
 
 
 @cache
-def _carrier() -> Contract:
-    return operator_of(get_local_kernel(builtin_folder("ai.onnx.Add").parent / "_families" / "chain")).contract
+def _family() -> Contract:
+    return operator_of(get_local_kernel(builtin_family("chain"))).contract

@@ -19,7 +19,7 @@ from hfkernels._api.operators import Operator
 from hfkernels._dialect import Symbol
 from hfkernels._dialect.numeric import NUMERIC_FUNCTIONS, ceil_step, floor_step
 from hfkernels._dialect.operators import divide, floor_divide
-from hfkernels._dialect.symbols import Ledger, Step, outcome_of
+from hfkernels._dialect.symbols import Ledger, LedgerStep, outcome_of
 from hfkernels._dialect.values import plain_step, safe_quotient
 from hfkernels._dtypes import TensorType
 from hfkernels._errors import InputError
@@ -152,7 +152,7 @@ def _hint(number: Any) -> Any:
     return number.node.hint if isinstance(number, torch.SymInt) else number
 
 
-def _worked(step: Step, left: Any, right: Any) -> Any:
+def _worked(step: LedgerStep, left: Any, right: Any) -> Any:
     """The step's result on torch's symbols, where None is an unknown integer. A test that it makes becomes a guard."""
     operation = step.operation
     if isinstance(left, _Quotient):
@@ -174,7 +174,7 @@ def _worked(step: Step, left: Any, right: Any) -> Any:
     return result
 
 
-def _tested(step: Step, left: Any, right: Any) -> Any:
+def _tested(step: LedgerStep, left: Any, right: Any) -> Any:
     constants = [each for each in (left, right) if type(each) is int]
     if any(abs(each) >= _HUGE for each in constants):
         return step.outcome

@@ -26,8 +26,8 @@ from hfkernels._contract import load_contract
 from hfkernels._dialect.symbols import Ledger, Symbol, calculated
 from hfkernels._dtypes import TensorType
 from hfkernels._gpu import open_device
-from hfkernels._plan import Capabilities, Request, plan_call, programs
-from hfkernels._plan.programs import contents_of
+from hfkernels._plan import Capabilities, Request, plan_call
+from hfkernels._plan.replanner import contents_of
 
 EMPTY_SHADER = DECLARATIONS + "@compute @workgroup_size(1) fn main() {}"
 
@@ -225,7 +225,7 @@ def test_a_tuning_applies_to_its_size_class_alone(tmp_path):
 
 
 def test_ledgers_that_serve_no_call_are_given_up_and_not_hoarded(monkeypatch):
-    monkeypatch.setattr(programs, "_MAX_LEDGERS", 4)
+    monkeypatch.setattr("hfkernels._plan.replanner._MAX_LEDGERS", 4)
     plans = Plans(with_uniform("shapes.x[0]|string|length"))
     for length in range(1, 200):
         plans.plan(call := call_type(Request({"x": of(length)})), None, {})
