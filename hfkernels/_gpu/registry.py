@@ -2,12 +2,15 @@
 
 import atexit
 import ctypes
+import inspect
 import os
 import reprlib
 import threading
+import traceback
 import warnings
 import weakref
 from contextlib import suppress
+from itertools import takewhile
 
 from hfkernels._errors import DeviceError, InputError
 from hfkernels._gpu import adapters
@@ -65,7 +68,7 @@ def _open_named(wanted: str) -> Device:
         first_use = wanted not in _by_name
         _by_name[wanted] = device
     for failure in failures:
-        warnings.warn(f"{failure}. Kernels run on {device.name} instead.", RuntimeWarning, stacklevel=2)
+        _warn_the_caller(f"{failure}. Kernels run on {device.name} instead.")
     if (first_use or failures) and not wanted and device.is_software:
         _warn_of_software(device.adapter, "could be opened" if failures else "was found")
     return device
@@ -98,7 +101,14 @@ def _warn_of_software(adapter: Adapter, outcome: str) -> None:
     problem = f"no GPU {outcome}, so kernels run slowly on the software adapter {adapter}."
     if adapter.may_cut_loops_short:
         problem += " Old Mesa versions end loops after 65,535 iterations, which gives wrong results: upgrade Mesa."
-    warnings.warn(f"{problem} Name the adapter in HFKERNELS_DEVICE to accept it.", RuntimeWarning, stacklevel=2)
+    _warn_the_caller(f"{problem} Set HFKERNELS_DEVICE=software to accept it.")
+
+
+def _warn_the_caller(message: str) -> None:
+    """At the program's own line, since a device is opened at any depth of the package."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    depth = sum(1 for _ in takewhile(lambda module: module.partition(".")[0] == "hfkernels", modules))
+    warnings.warn(message, RuntimeWarning, stacklevel=depth + 1)
 
 
 @atexit.register

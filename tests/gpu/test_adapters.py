@@ -85,6 +85,7 @@ def test_only_an_unnamed_device_gives_way_to_software(monkeypatch):
     with pytest.warns(RuntimeWarning) as warned:
         assert open_device().is_software
     assert "no GPU could be opened" in str(warned[-1].message)
+    assert {each.filename for each in warned} == {__file__}
 
 
 @pytest.mark.parametrize(("backend", "explained"), [("D3D12", True), ("Vulkan", False)])
