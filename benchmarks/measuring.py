@@ -1,5 +1,6 @@
 """What every section shares: the options, the row that it reports, and the timers."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -81,7 +82,7 @@ def seconds(call: Callable[[], object]) -> float:
 
 
 def queued_microseconds(call: Callable[[], object], wait: Callable[[], object] = bool) -> float:
-    """Per call: as many calls as take about 15 ms, then one wait for the GPU; the best of three."""
+    """Per call: as many calls as take about 15 ms, or 15 idle waits, then one wait for the GPU; the best of three."""
 
     def batch(count: int, meanwhile: Callable[[], object] = bool) -> float:
         started = time.perf_counter()
@@ -94,7 +95,11 @@ def queued_microseconds(call: Callable[[], object], wait: Callable[[], object] =
     once = min(batch(1), batch(1))
     if once > 0.1:
         return once * 1e6
-    count = max(3, min(_MOST_CALLS, round(_BATCH_SECONDS / (once if once > 0.002 else batch(10)))))
+    # ONNX Runtime's wait takes milliseconds by itself, which must not pass for the time of its calls.
+    idle = min(seconds(wait), seconds(wait))
+    least, count = max(_BATCH_SECONDS, 15 * idle), 3
+    while count < _MOST_CALLS and (taken := batch(count) * count) < least * 0.7:
+        count = min(_MOST_CALLS, math.ceil(count * least / taken))
     best = min(batch(count) for _ in range(3))
     # Reading the clock takes time, so it gets a batch of its own.
     batch(count, card.note_clock)
