@@ -116,13 +116,13 @@ def test_dense_updates_use_tiles(shape, picks, axis, variant, dtype, reduction):
     [
         (256, "float32", {"shader-float32-atomic"}, "bins"),
         (16, "float32", {"shader-float32-atomic"}, "float_atomic"),
-        (4, "float16", {"shader-f16", "shader-float32-atomic"}, "float_sums"),
-        (4, "float16", {"shader-f16"}, "atomic"),
+        (2, "float16", {"shader-f16", "shader-float32-atomic"}, "float_sums"),
+        (2, "float16", {"shader-f16"}, "atomic"),
     ],
 )
 def test_long_rows_are_summed_by_atomics_while_they_fit_the_cache(rows, dtype, features, variant):
-    shape = (rows, 131072)
-    types = {"data": (shape, dtype), "indices": (shape, "int32"), "updates": (shape, dtype)}
+    picks = (rows, 262144)
+    types = {"data": ((rows, 131072), dtype), "indices": (picks, "int32"), "updates": (picks, dtype)}
     request = Request({name: TensorType(*each) for name, each in types.items()}, attrs={"axis": 1, "reduction": "add"})
     device = replace(GENEROUS_DEVICE, features=frozenset(features))
     assert plan_call(kernel("ai.onnx.ScatterElements")._contract, request, device).variant == variant
