@@ -17,7 +17,7 @@ from support.numeric import assert_same, sample
         ((2, 97, 40), [0, 2, 1], "float32", "tiled"),
         ((65, 97), None, "float64", "tiled"),
         ((2, 40, 3, 33), [0, 2, 3, 1], "uint8", "tiled"),
-        ((9, 2, 3, 35), [3, 2, 1, 0], "float16", "tiled"),
+        ((13, 2, 3, 35), [3, 2, 1, 0], "float16", "tiled"),
     ],
 )
 def test_transpose(shape, perm, dtype, variant):
