@@ -140,3 +140,10 @@ def test_running_products_and_logarithms():
     x = 1 + sample(3, 301) / 9
     assert_close(kernel("CumProd")(x, axis=1), np.cumprod(np.float64(x), 1))
     assert_close(kernel("LogCumSumExp")(200 * x, axis=1), np.logaddexp.accumulate(np.float64(200 * x), 1))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((5, 2478), 1), ((36, 5, 40), 0), ((3, 152, 35), 1)])
+def test_lanes_that_take_several_chunks(shape, axis):
+    x = np.round(4 * sample(*shape))
+    found = kernel("ArgMax").bind(tunables={"BUSY_INVOCATIONS": 1})(x, axis=axis, keepdims=0)
+    np.testing.assert_array_equal(found, x.argmax(axis))
