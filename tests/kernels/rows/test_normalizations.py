@@ -33,6 +33,15 @@ def test_lrn_matches_onnx_runtime(shape, size):
     assert_close(kernel("LRN")(x, **attrs), runtime_node("LRN", x, **attrs))
 
 
+@pytest.mark.parametrize(
+    ("op", "shape", "weights", "dtype"),
+    [("Softmax", (300, 5), 0, "float32"), ("LayerNormalization", (70, 37), 2, "float16")],
+)
+def test_short_rows_that_are_stored_together(op, shape, weights, dtype):
+    inputs = [sample(*shape, dtype=dtype), *vectors(shape[1], weights, dtype)]
+    assert_close(kernel(op).bind(tunables={"STAGED_FROM": 0})(*inputs), runtime_node(op, *inputs), dtype)
+
+
 def test_mean_variance_normalization_beside_a_large_mean():
     x = sample(3, 2, 5, 4) + 3000
     x[:, 1] = 1000.1
