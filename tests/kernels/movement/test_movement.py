@@ -116,6 +116,11 @@ def test_pad_crops_and_then_pads_as_numpy_does(mode, rounds=3):
         assert_same(in_packs("Pad")(x, *value.values(), pads=pads[axes].T.ravel(), axes=axes, mode=mode), expected)
 
 
+def test_four_packs_for_each_invocation():
+    x, tunables = sample(131, 40, dtype="float16"), {"PACKED_FROM_BYTES": 0, "SEVERAL_PACKS_FROM_BYTES": 0}
+    assert_same(kernel("Pad").bind(tunables=tunables)(x, pads=[0, 2, 0, 1]), np.pad(x, [(0, 0), (2, 1)]))
+
+
 def test_concat_and_split_undo_each_other(rounds=6):
     rng = np.random.default_rng(3)
     for at in range(rounds):
