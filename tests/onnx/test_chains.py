@@ -264,3 +264,13 @@ def test_new_lengths_compile_nothing():
         part = x[:, :length]
         assert_close(session.run([part])[0], np.maximum(np.tanh(part * s) @ w, 0) * s + part)
     assert open_device(None).pipelines_compiled == compiled
+
+
+def test_a_chain_follows_both_the_whole_tiles_of_a_product_and_the_cut_ones():
+    body = "p = MatMul(x, w) q = Add(p, b) s = Relu(q) y = Mul(s, z)"
+    x, z, w, b = sample(1100, 400), sample(1100, 1925, seed=1), sample(400, 1925, seed=2), sample(1925)
+    feeds = {"x": x, "z": z}
+    session = hfkernels.onnx.prepare(model_of(body, feeds, w=w, b=b))
+    assert_close(session.run(feeds)[0], np.maximum(np.float64(x) @ w + b, 0) * z, tolerance=1e-3)
+    calls = [kernel for step in session.explain(feeds).steps for kernel in step.kernels]
+    assert [(each.variant, each.dispatches) for each in calls] == [("balanced", 2)]

@@ -38,8 +38,8 @@ def test_the_largest_tiles_and_odd_ones(rows, tunables):
 @pytest.mark.parametrize(("k", "dtype"), [(36, "float32"), (27, "float32"), (44, "float16")])
 def test_tiles_in_two_buffers(k, dtype):
     a, b = sample(130, k, dtype=dtype), sample(k, 68, dtype=dtype, seed=1)
-    tall = kernel("MatMul").bind(variant="tiled", tunables={"QUADS_DOWN": 4})
-    assert_close(tall(a, b), np.float64(a) @ b, dtype)
+    wide = kernel("MatMul").bind(variant="balanced", tunables={"QUADS_DOWN": 2, "QUADS_ACROSS": 2})
+    assert_close(wide(a, b), np.float64(a) @ b, dtype)
 
 
 @pytest.mark.parametrize(("left", "right"), [((2, 64, 1030), (2, 1030, 66)), ((3, 20000), (20000,))])
@@ -47,6 +47,36 @@ def test_a_long_sum_with_few_results_is_split(left, right):
     a, b = sample(*left), sample(*right)
     assert kernel("MatMul").explain({"a": a, "b": b}).variant == "split"
     assert_close(kernel("MatMul")(a, b), np.float64(a) @ b, tolerance=1e-3)
+
+
+@pytest.mark.parametrize(("dtype", "multiple"), [("float32", 4), ("float32", 1), ("float16", 4)])
+def test_tiles_left_over_from_whole_waves_are_cut_along_k(dtype, multiple):
+    rng = np.random.default_rng(multiple)
+    for processors in [2, 5, 7, 100]:
+        m, k, n = rng.integers(70, 150), *(multiple * rng.integers(140 // multiple, 200 // multiple, 2))
+        a, b, c = sample(m, k, dtype=dtype), sample(k, n, dtype=dtype, seed=1), sample(m, n, dtype=dtype, seed=2)
+        gemm = kernel("Gemm").bind(variant="balanced", tunables={"PROCESSORS": processors, "SPLITS": 3})
+        assert_close(gemm(a, b, c, alpha=0.5), 0.5 * np.float64(a) @ b + c, dtype)
+
+
+def test_cutting_needs_little_memory_and_few_shaders():
+    rng, shaders, cut = np.random.default_rng(0), set(), 0
+    for m in rng.integers(700, 9000, 40):
+        a, b = np.broadcast_to(np.float32(0), (m, 1024)), np.broadcast_to(np.float32(0), (1024, 1536))
+        plan = kernel("MatMul").explain({"a": a, "b": b}).plan
+        assert plan.variant == "balanced"
+        assert {each.resource: each.size for each in plan.dispatches[0].bindings}["partial"] <= 2**25
+        shaders |= {each.wgsl for each in plan.dispatches}
+        cut += len(plan.dispatches) == 2
+    assert len(shaders) == 2
+    assert 0 < cut < 40
+
+
+@pytest.mark.parametrize("k", [0, 5, 49])
+def test_cut_tiles_of_a_broadcast_batch(k):
+    a, b = sample(2, 1, 40, k), sample(3, k, 70, seed=1)
+    matmul = kernel("MatMul").bind(variant="balanced", tunables={"PROCESSORS": 13, "SPLITS": 3})
+    assert_close(matmul(a, b), np.float64(a) @ b)
 
 
 @VARIANTS
