@@ -87,6 +87,7 @@ with torch.no_grad():
 
 def test_a_bare_call_breaks_the_graph_and_models_of_transformers_match_eager_torch():
     packages = os.environ.get("HFKERNELS_TEST_EXPORTERS", str(ROOT / ".env" / "exporters"))
-    env = {"PYTHONPATH": os.pathsep.join([packages, str(ROOT), str(ROOT / "benchmarks")])}
+    paths = [packages, str(ROOT), str(ROOT / "benchmarks"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    env = {"PYTHONPATH": os.pathsep.join(paths)}
     said = run_python(BARE_CALLS + MODELS, env=env, timeout=400)
     assert "wrapped with hfkernels.torch.op(kernel)" in said
