@@ -18,7 +18,7 @@ from hfkernels.onnx._chains import ChainCompute, Chained, Unit, find_chains
 from hfkernels.onnx._inner_shapes import frozen, shape_compute, shape_needs
 from hfkernels.onnx._kernels import KernelCompute, OpKernel
 from hfkernels.onnx._patterns import MERGERS, RULES
-from hfkernels.onnx._patterns.rule import NUMBERS, Binding, Group, Match, Merger, Rule, alone
+from hfkernels.onnx._patterns.rule import NUMBERS, Binding, Group, Match, Merger, Rule, alone, require
 from hfkernels.onnx._reading import attributes_of, dtype_of, op_id, schema_of
 from hfkernels.onnx._sources import KernelSource
 
@@ -130,9 +130,8 @@ class Fuser:
                         self._missed.setdefault(node, f"not fused into {rule.op_id}: {kernel}")
                 continue
             self._matched[group.last] = group
-            if (call := rule.as_call(group)) and all(
-                map(self._source.is_builtin, [rule.op_id, *map(op_id, group.nodes)])
-            ):
+            is_own = all(map(self._source.is_builtin, [rule.op_id, *map(op_id, group.nodes)]))
+            if (call := rule.as_call(group)) and is_own and not _assumed_ranks(group):
                 inputs = {port: group.bound[variable] for port, variable in call[0].items()}
                 self._units[group.last] = Unit(group.nodes, kernel.operator, inputs, call[1], group.outputs[0])
             yield group.last, self._fusion(rule, kernel, group)
@@ -162,9 +161,9 @@ class Fuser:
         fixed = {variable for variable, name in names.items() if name not in self._varying}
         dtype, outputs = dtype_of(group.outputs[0]), list(map(self._name_of, group.outputs))
         binding = Binding(names, fixed, group.attributes, dtype, partial(_own_kernel, self._source), {})
-        return Fusion(
-            rule.op_id, parts, outputs, partial(_run, rule, kernel, binding), _signature(rule, binding, parts)
-        )
+        ranks = [(self._name_of(value), rank) for value, rank in _assumed_ranks(group)]
+        compute = partial(_run, rule, kernel, binding, ranks)
+        return Fusion(rule.op_id, parts, outputs, compute, _signature(rule, binding, parts))
 
     def _kernel_for(self, fused_id: str, group: Group) -> OpKernel | str:
         """Or why the group is not fused."""
@@ -223,6 +222,16 @@ class Fuser:
                 made.compute = made.signature = shape_compute(value, list(needs), **attributes_of(reader))
 
 
+def _assumed_ranks(group: Group) -> list[tuple[ir.Value, int]]:
+    """The group's inputs whose rank only a `perm` tells. Its Transpose never runs, so each run must check that."""
+    transposes = (node for node in group.nodes if op_id(node) == "ai.onnx.Transpose" and "perm" in node.attributes)
+    return [
+        (source, len(node.attributes["perm"].value))
+        for node in transposes
+        if (source := node.inputs[0]) is not None and source.shape is None and source.producer() not in group.nodes
+    ]
+
+
 def _signature(rule: Rule | Merger, binding: Binding, parts: Sequence[Node]) -> Hashable:
     read = [name for part in parts for name in part.inputs]
     positions = frozenset((variable, read.index(name)) for variable, name in binding.names.items())
@@ -236,12 +245,19 @@ def _own_kernel(source: KernelSource, op_type: str) -> OpKernel:
 
 
 def _run(
-    rule: Rule | Merger, kernel: OpKernel, binding: Binding, context: Context, values: Mapping[str, Value]
+    rule: Rule | Merger,
+    kernel: OpKernel,
+    binding: Binding,
+    ranks: Sequence[tuple[str, int]],
+    context: Context,
+    values: Mapping[str, Value],
 ) -> list[Value]:
     def call(*inputs: Value, also: Sequence[int] = (), **attributes: Any) -> Value:
         count = max(also, default=0) + 1
         made = kernel(context, *inputs, outputs=count, unwanted=set(range(1, count)) - set(also), **attributes)
         return [made[at] for at in (0, *also)] if also else made[0]
 
+    for name, rank in ranks:
+        require(len(values[name].shape) == rank, "perm is no order of the axes")
     results = rule.run(call, Match(binding, context, values))
     return results if type(results) is list else [results]

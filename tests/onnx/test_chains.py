@@ -174,6 +174,25 @@ def test_a_product_reads_a_factor_whose_last_axes_are_swapped(body, kernels):
     assert checked(body, {"x": sample(3, 3, 3), "z": sample(3, 3, 3, seed=1)}) == kernels.split()
 
 
+@pytest.mark.parametrize("perm", [[0, 2, 1], [0, 1, 3, 2]])
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "y = MatMul(x, t)",
+        "p = MatMul(x, t) y = Tanh(p)",
+        "s = MatMul(x, t) w = Softmax <axis = -1> (s) y = MatMul(w, x)",
+    ],
+)
+def test_a_fused_transpose_checks_a_rank_that_only_a_run_tells(reader, perm):
+    body = f"k = Reshape(z, shape) t = Transpose <perm = {perm}> (k) {reader}"
+    right, wrong = ((1,) * (rank - 2) + (4, 4) for rank in (len(perm), 7 - len(perm)))
+    feeds = {"x": sample(*right), "z": sample(16, seed=1), "shape": np.int64(right)}
+    assert "Transpose" not in checked(body, feeds)
+    feeds = {**feeds, "x": sample(*wrong), "shape": np.int64(wrong)}
+    with pytest.raises(InputError, match="perm"):
+        hfkernels.onnx.prepare(model_of(body, feeds)).run(feeds)
+
+
 @pytest.mark.parametrize("reader", ["Sub(t, u)", "Sub(u, t)", "MatMul(t, u)", "MatMul(u, t)"])
 def test_a_transpose_that_another_reads_stays(reader):
     kernels = checked(f"t = Transpose(x) u = Transpose(t) y = {reader}", {"x": sample(3, 3)})
