@@ -40,7 +40,11 @@ def _instance_norm(*args: Any) -> Any:
 
 def _lstm(x: Tensor, state: Sequence[Tensor], *rest: Any) -> Any:
     """ONNX's LSTM has no projection, so such a one is unrolled."""
-    return NotImplemented if state[0].shape[2] == state[1].shape[2] else decompositions.lstm_impl(x, state, *rest)
+    if state[0].shape[2] == state[1].shape[2]:
+        return NotImplemented
+    result, hidden, cell = decompositions.lstm_impl(x, state, *rest)
+    # torch 2.11 leaves an extra axis in these.
+    return result, hidden.reshape_as(state[0]), cell.reshape_as(state[1])
 
 
 def _blank_beside(x: Tensor, shape: Sequence[int], *, dtype: Any = None, **_: Any) -> Tensor:
@@ -49,10 +53,50 @@ def _blank_beside(x: Tensor, shape: Sequence[int], *, dtype: Any = None, **_: An
 
 
 def _clamp(x: Tensor, low: Any = None, high: Any = None) -> Any:
-    """The exporter fails where it must promote one bound and not the other, as in `x.clamp(0, 0.5)`."""
+    """Without a bound, ONNX clips an infinity to the largest finite value.
+
+    The exporter also fails where it must promote one bound and not the other, as in `x.clamp(0, 0.5)`.
+    """
+    if x.is_floating_point() and (low is None or high is None):
+        return aten.clamp.default(x, -math.inf if low is None else low, math.inf if high is None else high)
     if low is None or high is None or type(low) is type(high):
         return NotImplemented
-    return x.clamp_min(low).clamp_max(high)
+    if x.is_floating_point() and isinstance(low, int | float) and isinstance(high, int | float):
+        return aten.clamp.default(x, float(low), float(high))
+    return _between(x, *(aten.scalar_tensor(each, dtype=torch.result_type(x, each)) for each in (low, high)))
+
+
+def _one_sided(side: str, x: Tensor, bound: Any) -> Any:
+    return _clamp(x, **{side: bound})
+
+
+def _between(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    raised = x if low is None else x.maximum(low)
+    return raised if high is None else raised.minimum(high)
+
+
+def _squeeze(x: Tensor, axes: int | Sequence[int]) -> Tensor:
+    """torch leaves an axis whose extent is not 1, where ONNX refuses it."""
+    named = {axis % max(1, x.ndim) for axis in ([axes] if isinstance(axes, int) else axes)}
+    return x.reshape([extent for at, extent in enumerate(x.shape) if at not in named or extent != 1])
+
+
+def _diagonal_cells(rows: int, columns: int, offset: int) -> Tensor:
+    top, left = max(0, -offset), max(0, offset)
+    return torch.arange(max(0, min(rows - top, columns - left))) * (columns + 1) + (top * columns + left)
+
+
+def _diagonal(x: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor:
+    """The exporter multiplies by a mask, which turns an infinity off the diagonal into NaN on it."""
+    matrices = x.movedim((first, second), (-2, -1))
+    return matrices.flatten(-2).index_select(-1, _diagonal_cells(matrices.shape[-2], matrices.shape[-1], offset))
+
+
+def _with_diagonal(x: Tensor, values: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor:
+    matrices = x.movedim((first, second), (-2, -1))
+    cells = _diagonal_cells(matrices.shape[-2], matrices.shape[-1], offset).expand_as(values)
+    written = matrices.flatten(-2).scatter(-1, cells, values.to(x.dtype))
+    return written.reshape(matrices.shape).movedim((-2, -1), (first, second))
 
 
 def _noise_like(draw: Callable[..., Tensor], x: Tensor, *limits: int, dtype: Any = None, **_: Any) -> Tensor:
@@ -104,6 +148,13 @@ def _position_of_extreme(op: Any, x: Tensor, axis: int | None = None, keepdim: b
     return op(x).reshape([1] * x.ndim) if axis is None and keepdim else NotImplemented
 
 
+def _extreme_with_position(op: Any, x: Tensor, *rest: Any) -> Any:
+    if x.dtype is not torch.bool:
+        return NotImplemented
+    values, positions = op(x.int(), *rest)
+    return values.bool(), positions
+
+
 def _sum(a: Tensor, b: Any, *, alpha: Any = 1) -> Any:
     is_logical = a.dtype is getattr(b, "dtype", None) is torch.bool and alpha
     return a | b if is_logical else NotImplemented
@@ -151,7 +202,8 @@ def _joined(op: Any, parts: Sequence[Tensor], axis: int = 0) -> Any:
 def _scaled(op: Any, x: Any, number: Any) -> Any:
     """The exporter would round the number to float16 first, even to 0 or infinity."""
     is_half, limits = getattr(x, "dtype", None) is torch.float16, torch.finfo(torch.float16)
-    if is_half and isinstance(number, int | float) and number and not limits.tiny <= abs(number) <= limits.max:
+    is_extreme = isinstance(number, int | float) and number and not limits.tiny <= abs(number) <= limits.max
+    if is_half and (is_extreme or isinstance(number, torch.SymInt | torch.SymFloat)):
         return op(x.float(), number).half()
     return NotImplemented
 
@@ -160,13 +212,18 @@ def _rounded(x: Tensor) -> Any:
     return NotImplemented if x.is_floating_point() else x.clone()
 
 
-def _running_log_sum(x: Tensor, axis: int) -> Tensor:
-    """The exporter shifts a row by its maximum, so its early sums vanish. This doubles the span that each covers."""
+def _running(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: int) -> Tensor:
+    """A scan, whose every round doubles the span that each result covers."""
     x, span = x.clone(), 1
     while x.ndim and (rest := x.shape[axis] - span) > 0:
-        sums = torch.logaddexp(x.narrow(axis, 0, rest), x.narrow(axis, span, rest))
-        x, span = torch.cat([x.narrow(axis, 0, span), sums], axis), span * 2
+        combined = combine(x.narrow(axis, 0, rest), x.narrow(axis, span, rest))
+        x, span = torch.cat([x.narrow(axis, 0, span), combined], axis), span * 2
     return x
+
+
+def _running_product(x: Tensor, axis: int, *, dtype: Any = None) -> Tensor:
+    dtype = dtype or (x.dtype if x.is_floating_point() else torch.int64)
+    return _running(torch.mul, x.to(dtype).to(torch.float32 if dtype is torch.float16 else dtype), axis).to(dtype)
 
 
 def _distances(a: Tensor, b: Tensor, p: float, mode: int | None) -> Any:
@@ -192,8 +249,19 @@ DECOMPOSITIONS: dict[object, Callable[..., Any]] = {
     aten.native_dropout.default: _dropout,
     aten.new_empty.default: _blank_beside,
     aten.clamp.default: _clamp,
+    aten.clamp_min.default: functools.partial(_one_sided, "low"),
+    aten.clamp_max.default: functools.partial(_one_sided, "high"),
+    **dict.fromkeys([aten.clamp.Tensor, aten.clamp_min.Tensor], _between),
+    aten.clamp_max.Tensor: torch.minimum,
+    **dict.fromkeys([aten.squeeze.dim, aten.squeeze.dims], _squeeze),
+    **dict.fromkeys([aten.diagonal.default, aten.diagonal_copy.default], _diagonal),
+    aten.diagonal_scatter.default: _with_diagonal,
+    **_each(_extreme_with_position, aten.max.dim, aten.min.dim),
     **_each(_scatter, aten.scatter.src, aten.scatter_add.default, aten.scatter_reduce.two),
     aten.scatter.reduce: _scatter_combining,
+    aten.scatter.value_reduce: lambda x, axis, at, value, **how: x.scatter(
+        axis, at, x.new_full(at.shape, value), **how
+    ),
     aten.index_reduce.default: _index_reduce,
     aten.arange.start_step: _real_range,
     **_each(_extreme, aten.amax.default, aten.amin.default),
@@ -203,7 +271,12 @@ DECOMPOSITIONS: dict[object, Callable[..., Any]] = {
     aten.log1p.default: _log1p,
     aten.expm1.default: _expm1,
     aten.sign.default: _sign,
-    aten.logcumsumexp.default: _running_log_sum,
+    # The exporter shifts a row by its maximum, so its early sums vanish.
+    aten.logcumsumexp.default: functools.partial(_running, torch.logaddexp),
+    aten.cumprod.default: _running_product,
+    aten.isnan.default: lambda x: NotImplemented if x.is_floating_point() else torch.zeros_like(x, dtype=torch.bool),
+    aten.fmin.default: lambda a, b: torch.where(a.isnan() | (b < a), b, a),
+    aten.fmax.default: lambda a, b: torch.where(a.isnan() | (b > a), b, a),
     **dict.fromkeys([aten.ceil.default, aten.floor.default, aten.round.default, aten.trunc.default], _rounded),
     **_each(_scaled, aten.mul.Tensor, aten.div.Tensor),
     **_each(_joined, aten.cat.default, aten.stack.default),

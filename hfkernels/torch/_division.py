@@ -90,6 +90,8 @@ def _prepared_by_torch(graph: fx.Graph, numbers: set[fx.Node]) -> set[fx.Node]:
     """Noise, which must follow torch's seed, and what kernels lack: real Python numbers, and casts from float64."""
     found: set[fx.Node] = set()
     known = {*numbers, *graph.find_nodes(op="placeholder")}
+    # The host folds these, so a scale such as `size ** -0.5` is a constant to the fusions.
+    folded = {node for node in numbers if isinstance(_example(node), torch.SymInt) and node.op != "placeholder"}
     for node in graph.nodes:
         if node.op != "call_function" or not known.issuperset(node.all_input_nodes):
             continue
@@ -97,13 +99,16 @@ def _prepared_by_torch(graph: fx.Graph, numbers: set[fx.Node]) -> set[fx.Node]:
         dtypes = {each.dtype for each in operands if isinstance(each, torch.Tensor)}
         is_noise = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
         are_scalars = not any(getattr(each, "ndim", 0) for each in (example, *operands))
-        if (
+        is_arithmetic = are_scalars and isinstance(example, torch.Tensor) and not is_noise
+        if is_arithmetic and folded.issuperset(node.all_input_nodes):
+            folded.add(node)
+        elif (
             (is_noise and all(each in numbers or each.target in _BLANKS for each in node.all_input_nodes))
             or (node.target in _CASTS and dtypes == {torch.float64})
             or (are_scalars and any(map(_is_double, (example, *operands))))
         ):
             found.add(node)
-        if node in found or node.target in _BLANKS:
+        if node in found or node in folded or node.target in _BLANKS:
             known.add(node)
     return found
 

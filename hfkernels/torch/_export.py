@@ -29,6 +29,7 @@ from hfkernels.torch._layers import FUSED_LAYERS
 from hfkernels.torch._stages import compile_around_ops
 
 _CHATTY_LOGGERS = "torch.onnx", "onnxscript", "onnx_ir"
+_SYMBOL_DTYPES = {torch.SymInt: torch.int64, int: torch.int64, torch.SymFloat: torch.float32, float: torch.float32}
 
 
 @contextmanager
@@ -112,6 +113,7 @@ def _as_obstacle() -> Iterator[None]:
 
 def to_onnx(module: fx.GraphModule) -> onnx.ModelProto:
     """A model with an input for each of the graph's, weights included, and an output for each of its outputs."""
+    _symbols_as_tensors(module.graph)
     if obstacles := [each for part in module.modules() for each in _obstacles(part.graph)]:
         raise UnsupportedModelError(obstacles)
     _fx_passes.insert_type_promotion_nodes(module)
@@ -136,6 +138,24 @@ def to_onnx(module: fx.GraphModule) -> onnx.ModelProto:
         node.metadata_props.clear()
     _widen_bfloat16(model)
     return ir.to_proto(model)
+
+
+def _symbols_as_tensors(graph: fx.Graph) -> None:
+    """In `x % x.shape[0]` and the like, the exporter takes a literal or a tensor, but often no number that varies."""
+    for node in list(graph.nodes):
+        op: Any = node.target
+        if len(node.args) != 2 or torch.Tag.pointwise not in getattr(op, "tags", ()):
+            continue
+        x, number = node.args
+        dtype = _SYMBOL_DTYPES.get(type(number.meta.get("val"))) if isinstance(number, fx.Node) else None
+        if dtype is None or op._overloadname not in ("Scalar", "Tensor") or not hasattr(op.overloadpacket, "Tensor"):
+            continue
+        with graph.inserting_before(node):
+            scalar = graph.call_function(torch.ops.aten.scalar_tensor.default, (number,), {"dtype": dtype})
+        tracing: Any = TracingContext.get()
+        with tracing.fake_mode:
+            scalar.meta["val"] = torch.empty((), dtype=dtype)
+        node.target, node.args = op.overloadpacket.Tensor, (x, scalar)
 
 
 def _widen_bfloat16(model: ir.Model) -> None:

@@ -138,6 +138,20 @@ def test_numbers_go_in_and_come_out(graphs):
     assert len(graphs) == 1
 
 
+def test_extents_that_vary_take_part_in_arithmetic(graphs):
+    def function(x, at):
+        rows, size = x.shape
+        return (
+            (x / size**0.5, x * size**-0.5, x % (size / 2), (x * 1e3).half() / (rows * size * 4000) * 100),
+            (at % rows, at * (size / 2), at - rows / 2, (at > 2) * size),
+        )
+
+    ours = compiled(function, dynamic=True)
+    for rows, size in (5, 4), (7, 9):
+        assert_as_eager(ours, function, torch.randn(rows, size), torch.arange(rows) * 3, tolerance=2e-3)
+    assert len(graphs) == 1
+
+
 def test_a_graph_break(graphs):
     def function(x):
         y = x.exp()
@@ -223,6 +237,25 @@ def test_what_the_exporter_gets_wrong_or_refuses():
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "index_reduce.. is in beta")
         assert_as_eager(compiled(function), function, torch.randn(5, 4), torch.tensor([3, 0, 3, 1, 0]))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_infinities_and_axes_that_onnx_treats_otherwise(dynamic):
+    def function(x, at):
+        stacked, blanked = x[None] * 2, x.clone()
+        blanked.diagonal(1).fill_(7)
+        return (
+            (stacked.squeeze(1) + 1, stacked.squeeze((1, 2)) + 1, stacked.squeeze((0, -1)) + 1),
+            (x.diagonal() + 1, stacked.diagonal(-1, 2, 1) + 1, x.diagonal(9) + 1, x.trace(), blanked),
+            (x.clamp(min=0), x.clamp(max=0.5), x.clamp_min(0.5), x.clamp_max(0), x.clamp(max=x[0, 0])),
+            (x.clamp(max=x.shape[0]), x.clamp(0.5, x.shape[1]), at.clamp(1, x.shape[1] / 2)),
+            (x.cumprod(0), at.cumprod(0), at.isnan(), (x > 0).max(1), (x > 0).min(0, True)),
+            (x.fmin(x.flip(0).log()), x.flip(0).log().fmax(x), x.scatter(0, at[:, None], 2.5, reduce="add")),
+        )
+
+    x = torch.randn(5, 4)
+    x[0, 1], x[3, 2] = -torch.inf, torch.inf
+    assert_as_eager(compiled(function, dynamic=dynamic), function, x, torch.tensor([3, 1, 3, 2, 4]))
 
 
 def test_values_that_the_exporters_formulas_lose():
