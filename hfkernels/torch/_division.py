@@ -34,6 +34,7 @@ def divide(module: fx.GraphModule, weight_positions: Sequence[int]) -> Division:
     for node in constants:
         node.meta["val"] = tracing.fake_mode.from_tensor(_example(node), static_shapes=True)
     _take_extents_from_shapes(graph, inputs)
+    _narrow_scalars(graph, tracing.fake_mode)
     outputs: Any = graph.output_node().args[0]
     numbers = _numbers(graph)
     afterwards = {*inputs, *numbers, *_shared_views(outputs)}
@@ -74,6 +75,21 @@ def _take_extents_from_shapes(graph: fx.Graph, inputs: Sequence[fx.Node]) -> Non
                 extent = graph.call_function(aten.sym_size.int, axes[number.node.expr])
             extent.meta["val"] = number
             node.replace_all_uses_with(extent)
+
+
+def _narrow_scalars(graph: fx.Graph, fake_mode: Any) -> None:
+    """A Python float that varies comes as a float64 scalar. Beside a tensor of narrower floats, torch rounds it too."""
+    for node in list(graph.nodes):
+        if torch.Tag.pointwise not in getattr(node.target, "tags", ()):
+            continue
+        tensors = {each: x for each in node.all_input_nodes if isinstance(x := _example(each), torch.Tensor)}
+        dtypes = {x.dtype for x in tensors.values() if x.ndim and x.is_floating_point()}
+        for operand, x in tensors.items():
+            if _is_double(x) and not x.ndim and dtypes and torch.float64 not in dtypes:
+                with graph.inserting_before(node), fake_mode:
+                    cast = graph.call_function(aten._to_copy.default, (operand,), {"dtype": torch.float32})
+                    cast.meta["val"] = x.float()
+                node.replace_input_with(operand, cast)
 
 
 def _numbers(graph: fx.Graph) -> set[fx.Node]:

@@ -15,6 +15,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 import torch
+from onnxscript import opset18
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import RestartAnalysis
@@ -47,7 +48,10 @@ def quietly() -> Iterator[None]:
 
 @cache
 def _registry() -> Any:
-    return _registration.ONNXRegistry.from_torchlib()
+    registry = _registration.ONNXRegistry.from_torchlib()
+    # torch records this op for a size that varies, past any decomposition.
+    registry.register_op(torch.ops.aten.sym_numel.default, lambda self: opset18.Size(self))
+    return registry
 
 
 def compile_functional(

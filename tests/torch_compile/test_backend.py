@@ -143,6 +143,7 @@ def test_extents_that_vary_take_part_in_arithmetic(graphs):
         rows, size = x.shape
         return (
             (x / size**0.5, x * size**-0.5, x % (size / 2), (x * 1e3).half() / (rows * size * 4000) * 100),
+            F.instance_norm(x[None], x.new_zeros(rows), x.new_ones(rows)),
             (at % rows, at * (size / 2), at - rows / 2, (at > 2) * size),
         )
 
@@ -150,6 +151,15 @@ def test_extents_that_vary_take_part_in_arithmetic(graphs):
     for rows, size in (5, 4), (7, 9):
         assert_as_eager(ours, function, torch.randn(rows, size), torch.arange(rows) * 3, tolerance=2e-3)
     assert len(graphs) == 1
+
+
+def test_a_float_that_varies_meets_a_tensor():
+    def function(x, limit):
+        return x > limit, F.threshold(x, limit, -limit), F.hardshrink(x, limit), x.half() * limit, x.sum() / x.numel()
+
+    ours = compiled(function, dynamic=True)
+    for limit in 0.25, 0.75:
+        assert_as_eager(ours, function, torch.randn(5, 4), limit, tolerance=2e-3)
 
 
 def test_a_graph_break(graphs):
