@@ -221,8 +221,12 @@ def _running(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: int) 
     return x
 
 
+def _is_whole(x: Tensor) -> bool:
+    return not (x.is_floating_point() or x.is_complex())
+
+
 def _running_product(x: Tensor, axis: int, *, dtype: Any = None) -> Tensor:
-    dtype = dtype or (x.dtype if x.is_floating_point() else torch.int64)
+    dtype = dtype or (torch.int64 if _is_whole(x) else x.dtype)
     return _running(torch.mul, x.to(dtype).to(torch.float32 if dtype is torch.float16 else dtype), axis).to(dtype)
 
 
@@ -274,7 +278,7 @@ DECOMPOSITIONS: dict[object, Callable[..., Any]] = {
     # The exporter shifts a row by its maximum, so its early sums vanish.
     aten.logcumsumexp.default: functools.partial(_running, torch.logaddexp),
     aten.cumprod.default: _running_product,
-    aten.isnan.default: lambda x: NotImplemented if x.is_floating_point() else torch.zeros_like(x, dtype=torch.bool),
+    aten.isnan.default: lambda x: torch.zeros_like(x, dtype=torch.bool) if _is_whole(x) else NotImplemented,
     aten.fmin.default: lambda a, b: torch.where(a.isnan() | (b < a), b, a),
     aten.fmax.default: lambda a, b: torch.where(a.isnan() | (b > a), b, a),
     **dict.fromkeys([aten.ceil.default, aten.floor.default, aten.round.default, aten.trunc.default], _rounded),
