@@ -149,6 +149,7 @@ class Fuser:
                 continue
             if isinstance(kernel := self._kernel_for(merger.op_id, group), str):
                 continue
+            # Asked again, because only finding the kernel tells whether the Hub has one.
             if self._source.is_builtin(merger.op_id):
                 for each in inner:
                     del self._matched[each.last]

@@ -43,6 +43,11 @@ def reshaped(x: Value, shape: Sequence[int]) -> Value:
         raise InputError(str(error)) from error
 
 
+def four_axes(x: Value) -> tuple[int, ...]:
+    """Its shape, with leading extents of 1."""
+    return (1,) * (4 - len(x.shape)) + tuple(x.shape)
+
+
 def reshaped_extents(shape: Sequence[int], given: Value, allowzero: int = 0) -> tuple[int, ...]:
     """The shape that Reshape makes of `shape`."""
     wanted, size = integers(given, "the shape"), math.prod(shape)

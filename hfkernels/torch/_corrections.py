@@ -66,10 +66,6 @@ def _clamp(x: Tensor, low: Any = None, high: Any = None) -> Any:
     return _between(x, *(aten.scalar_tensor(each, dtype=torch.result_type(x, each)) for each in (low, high)))
 
 
-def _one_sided(side: str, x: Tensor, bound: Any) -> Any:
-    return _clamp(x, **{side: bound})
-
-
 def _between(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     raised = x if low is None else x.maximum(low)
     return raised if high is None else raised.minimum(high)
@@ -252,9 +248,8 @@ DECOMPOSITIONS: dict[object, Callable[..., Any]] = {
     aten.normal.Tensor_float: lambda mean, std=1, **_: mean + torch.randn(mean.shape, dtype=mean.dtype) * std,
     aten.native_dropout.default: _dropout,
     aten.new_empty.default: _blank_beside,
-    aten.clamp.default: _clamp,
-    aten.clamp_min.default: functools.partial(_one_sided, "low"),
-    aten.clamp_max.default: functools.partial(_one_sided, "high"),
+    **dict.fromkeys([aten.clamp.default, aten.clamp_min.default], _clamp),
+    aten.clamp_max.default: lambda x, high: _clamp(x, None, high),
     **dict.fromkeys([aten.clamp.Tensor, aten.clamp_min.Tensor], _between),
     aten.clamp_max.Tensor: torch.minimum,
     **dict.fromkeys([aten.squeeze.dim, aten.squeeze.dims], _squeeze),

@@ -24,7 +24,7 @@ from hfkernels.onnx._patterns.rule import (
     require,
 )
 from hfkernels.onnx._reading import attributes_of, op_id
-from hfkernels.onnx._views import reshaped, reshaped_extents
+from hfkernels.onnx._views import four_axes, reshaped, reshaped_extents
 
 _HEADS_FIRST = [0, 2, 1, 3]
 #: Between them, these repeat heads or join them with the batch. Each takes a tensor and a list of integers.
@@ -144,11 +144,7 @@ def _viewed(x: Value, shape: Shape) -> Value:
 
 
 def _with_four_axes(x: Value) -> Value:
-    return _viewed(x, _padded(x.shape))
-
-
-def _padded(shape: Shape) -> Shape:
-    return (1,) * (4 - len(shape)) + shape
+    return _viewed(x, four_axes(x))
 
 
 def _keys(match: Match) -> tuple[Value, Shape]:
@@ -268,7 +264,7 @@ def mask_and_settings(match: Match, queries: Shape, cache: Shape) -> tuple[Value
     settings, mask = _settings(match, _scale(match, 4), 4), _added_mask(match)
     if mask is None:
         return None, settings
-    extents = _padded(mask.shape)
+    extents = four_axes(mask)
     fits = len(extents) == 4 and all(own in (1, n) for own, n in zip(extents, scores, strict=True))
     require(fits and extents[3] == scores[3] and mask.dtype == match.dtype, "the mask does not suit the scores")
     return reshaped(mask, extents), settings

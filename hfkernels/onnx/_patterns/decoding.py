@@ -9,9 +9,9 @@ from hfkernels.onnx._patterns.activations import slope_of
 from hfkernels.onnx._patterns.attention import mask_and_settings
 from hfkernels.onnx._patterns.norms import rms_norm_of, rms_operands
 from hfkernels.onnx._patterns.products import has_few_rows, is_by_weight
-from hfkernels.onnx._patterns.rotary import angle_rows, four_axes, turned_size
+from hfkernels.onnx._patterns.rotary import angle_rows, turned_size
 from hfkernels.onnx._patterns.rule import Group, KernelCall, Match, Merger, Surroundings, alone, merged, require
-from hfkernels.onnx._views import reshaped
+from hfkernels.onnx._views import four_axes, reshaped
 
 _SINGLE, _GATED, _TRIPLE = (f"org.hfkernels.{kind}MatMul" for kind in ("Single", "Gated", "Triple"))
 #: The variables of each kernel's weights.

@@ -35,7 +35,7 @@ _FLOATS = {"float32": 1, "float16": 10}
 _SUM = 3
 _SKIP_RMS = "com.microsoft.SkipSimplifiedLayerNormalization"
 #: For each op that is an RMS norm: the variables for its inputs, and its default epsilon.
-RMS_NODES = {
+_RMS_NODES = {
     _SKIP_RMS: (("x", "skip", "scale"), 1e-12),
     "ai.onnx.SimplifiedLayerNormalization": (("x", "scale"), 1e-5),
     "ai.onnx.RMSNormalization": (("x", "scale"), 1e-5),
@@ -123,10 +123,15 @@ def rms_norm_of(value: ir.Value, around: Surroundings) -> Group | None:
     """The RMS norm that makes it, as a rule's group or as one node. Its second output, if any, is `x + skip`."""
     if group := around.group_of(value):
         return group if group.op_id in (f"ai.onnx.{_RMS}", _SKIP_RMS) and "bias" not in group.bound else None
+    return rms_node_of(value, around)
+
+
+def rms_node_of(value: ir.Value, around: Surroundings) -> Group | None:
+    """As `rms_norm_of`, for a norm that is one node."""
     node = around.free_producer(value)
-    if node is None or op_id(node) not in RMS_NODES or value is not node.outputs[0]:
+    if node is None or op_id(node) not in _RMS_NODES or value is not node.outputs[0]:
         return None
-    variables, epsilon = RMS_NODES[op_id(node)]
+    variables, epsilon = _RMS_NODES[op_id(node)]
     if any(node.inputs[len(variables) :]):
         return None
     group, given = alone(node, *variables), attributes_of(node)

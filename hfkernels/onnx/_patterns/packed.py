@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnxscript.rewriter.pattern import Var
 
 from hfkernels._graph import Value
-from hfkernels.onnx._patterns.norms import RMS_NODES
+from hfkernels.onnx._patterns.norms import rms_node_of
 from hfkernels.onnx._patterns.rule import Group, KernelCall, Match, Rule, Surroundings, any_of, both_orders, require
 from hfkernels.onnx._reading import op_id
 
@@ -54,17 +54,13 @@ def _take_products(group: Group, around: Surroundings) -> str | None:
 
 def _take_norm(group: Group, around: Surroundings) -> bool:
     """Add the norm that makes `x`, if nothing else needs its result or its statistics."""
-    norm = around.free_producer(group.bound["x"]) if "x" in group.bound else None
-    if norm is None or op_id(norm) not in RMS_NODES or norm.outputs[0] is not group.bound["x"]:
+    norm = rms_node_of(group.bound["x"], around) if "x" in group.bound else None
+    if norm is None or any(around.is_read_outside(value, group.nodes) for value in norm.last.outputs[:3]):
         return False
-    variables, epsilon = RMS_NODES[op_id(norm)]
-    if any(around.is_read_outside(value, group.nodes) for value in norm.outputs[:3]):
-        return False
-    if not _bind(group, norm, *variables):
-        return False
-    group.outputs += [value for value in norm.outputs[3:4] if around.is_read_outside(value, group.nodes)]
-    given = {name: attribute.value for name, attribute in norm.attributes.items()}
-    group.attributes.update(epsilon=given.get("epsilon", epsilon), axis=given.get("axis", -1))
+    group.nodes |= norm.nodes
+    group.bound |= norm.bound
+    group.outputs += norm.outputs[1:]
+    group.attributes.update(epsilon=norm.attributes["epsilon_attribute"], axis=norm.attributes["axis_attribute"])
     group.attributes["gives_sum"] = len(group.outputs) > 1
     return True
 

@@ -25,7 +25,7 @@ from hfkernels.onnx._patterns.rule import (
     require,
 )
 from hfkernels.onnx._reading import array_of, op_id
-from hfkernels.onnx._views import integers, reshaped, reshaped_extents
+from hfkernels.onnx._views import four_axes, integers, reshaped, reshaped_extents
 
 #: The ops that treat all elements of the last axis alike.
 _ELEMENTWISE = frozenset({"Add", "Cast", "Cos", "Div", "Mul", "Neg", "Sin", "Sub"})
@@ -168,10 +168,6 @@ def turned_size(match: Match) -> int:
     shape, table = four_axes(x), four_axes(cos)
     require(cos.shape == sin.shape and table[0] in (1, shape[0]) and table[3] == size, "the tables do not suit it")
     return size
-
-
-def four_axes(x: Value) -> Shape:
-    return (1,) * (4 - len(x.shape)) + tuple(x.shape)
 
 
 def angle_rows(match: Match, tokens: Shape, size: int) -> tuple[Value, Value, Value]:
