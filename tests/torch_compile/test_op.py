@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from support.builtins import cases, family_leaders, kernel
+from support.builtins import cases, kernel
 from support.runtime import add_into  # noqa: F401
 from support.small_kernels import write_axpy, write_kernel
 
@@ -77,9 +77,8 @@ def fresh_compiler():
     torch._dynamo.reset()
 
 
-@pytest.mark.parametrize(
-    ("name", "backend"), [*[(name, "aot_eager") for name in PAIRS], ("a symbolic arg", "eager"), ("a dtype", "eager")]
-)
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+@pytest.mark.parametrize("name", PAIRS)
 def test_one_graph_serves_every_length(name, backend):
     (ours, theirs), counter = PAIRS[name], CompileCounterWithBackend(backend)
     compiled = torch.compile(ours, backend=counter, fullgraph=True)
@@ -104,9 +103,8 @@ def test_the_hfkernels_backend_runs_ops_between_its_graphs():
         layer.weight.data.mul_(2)
 
 
-@pytest.mark.parametrize(
-    ("name", "strict"), [("a symbolic arg", False), ("a measured size", False), ("an optional output", True)]
-)
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("name", ["a symbolic arg", "a measured size", "optional inputs", "an optional output"])
 def test_an_exported_program_is_saved_and_serves_every_length(name, strict):
     (ours, theirs), saved = PAIRS[name], io.BytesIO()
     shapes = [{0: torch.export.Dim("n", min=4)}]
@@ -115,14 +113,15 @@ def test_an_exported_program_is_saved_and_serves_every_length(name, strict):
     assert_close(torch.export.load(saved).module()(rows(14)), theirs(rows(14)))
 
 
-def test_a_shape_rule_that_branches_is_guarded():
+@pytest.mark.parametrize("ceil_mode", [False, True])
+def test_a_shape_rule_that_branches_is_guarded(ceil_mode):
     def ours(x):
-        pooled = MAX_POOL(x[None, None], kernel_shape=[3, 2], strides=[3, 2], ceil_mode=True)
+        pooled = MAX_POOL(x[None, None], kernel_shape=[3, 2], strides=[3, 2], ceil_mode=ceil_mode)
         return torch.ones(pooled.shape) * pooled
 
     compiled = torch.compile(ours, backend="aot_eager", fullgraph=True, dynamic=True)
     for x in map(rows, range(7, 22)):
-        assert_close(compiled(x), functional.max_pool2d(x[None, None], (3, 2), ceil_mode=True))
+        assert_close(compiled(x), functional.max_pool2d(x[None, None], (3, 2), ceil_mode=ceil_mode))
 
 
 def test_settings_may_change_between_compiled_calls(tmp_path):
@@ -236,8 +235,8 @@ def test_bad_calls_are_named():
     assert_close(ADD(x, np.float32([1])[::-1]), x + 1)
 
 
-@pytest.mark.parametrize("op_id", sorted(family_leaders()))
-def test_each_family_traces_to_the_shapes_of_its_first_case(op_id):
+@pytest.mark.parametrize("op_id", hfkernels.builtin_kernels())
+def test_every_built_in_traces_to_the_shapes_of_its_first_case(op_id):
     case, mode = cases(kernel(op_id))[0], FakeTensorMode(shape_env=ShapeEnv())
     inputs = {name: mode.from_tensor(torch.tensor(each), static_shapes=False) for name, each in case.arrays().items()}
     with mode:
